@@ -1,0 +1,119 @@
+"""Running a scenario."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from distributed import Client
+
+from mcsim.engine.cluster import Where
+from mcsim.engine.environment import single_threaded
+from mcsim.engine.lines import stopped
+from mcsim.engine.progress import Reporter
+from mcsim.engine.session import Session
+from mcsim.errors import InputError, RunError
+from mcsim.scenario import Scenario, Source, Study, read_scenario
+from mcsim.store import Address
+from mcsim.store.reading import open_tree
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A run that came to its end. `error` tells of methods that were stopped as broken."""
+
+    scenario: Scenario
+    address: Address
+    error: RunError | None
+
+    def asked(self) -> dict[str, xr.Dataset]:
+        """Of each study, just what the scenario asks for, in its order."""
+        tree = open_tree(self.address)
+        return {study.name: _asked(study, tree[study.name].to_dataset()) for study in self.scenario.studies}
+
+
+def run(
+    scenario: Source,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    study: str | Collection[str] = (),
+    trials: float | None = None,
+    client: Client | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    scheduler_file: str | None = None,
+    cluster: str | None = None,
+    jobs: int | None = None,
+    cluster_options: Mapping[str, Any] | None = None,
+    wait: float = Where.wait,
+    redo: bool = False,
+    retry_failed: bool = False,
+    quiet: bool = False,
+) -> xr.DataTree:
+    """Compute what the store `out` lacks of a scenario, which is a YAML file or a dict, and return the store.
+
+    `out` defaults to `outputs/<file's stem>.zarr`, or for a dict to `outputs/scenario.zarr`. Trials run on this
+    machine unless `client` or another way to a cluster is given; a `client` is left open. The other arguments are
+    the options of `mcsim run`.
+
+    Raises InputError for a mistake in the scenario, ChangedDefinition if the store holds results of another
+    definition, and RunError if the run could not finish.
+    """
+    where = Where(client, workers, scheduler, scheduler_file, cluster, jobs, cluster_options or {}, wait)
+    studies = [study] if isinstance(study, str) else study
+    reporter = Reporter(quiet=quiet)
+    finished = execute(
+        scenario, out, studies, trials, where, reporter, ["mcsim.run"], redo=redo, retry_failed=retry_failed
+    )
+    if finished.error:
+        raise finished.error
+    return open_tree(finished.address)
+
+
+def execute(
+    source: Source,
+    out: str | os.PathLike[str] | None,
+    studies: Collection[str],
+    trials: float | str | None,
+    where: Where,
+    reporter: Reporter,
+    command: Sequence[str],
+    *,
+    redo: bool,
+    retry_failed: bool,
+) -> Finished:
+    with single_threaded():
+        scenario = read_scenario(source, studies, trials)
+        if out == "":
+            raise InputError("the store's name is empty")
+        address = Address(out or Path("outputs", f"{Path(scenario.path or 'scenario').stem}.zarr"))
+        with Session.opened(address, where, reporter) as session:
+            session.begin(scenario, command, redo=redo, retry_failed=retry_failed)
+            session.complete(scenario.studies)
+            broken = [
+                f"  {study.name}: {label}{f' at {cell.label}' if cell.levels else ''}: {cause.error}"
+                for study in scenario.studies
+                for cell, label, cause in stopped(study, session.stored(study))
+            ]
+    lines = [
+        "these methods raised an error in each of their first 20 trials, and their others were not run:",
+        *broken[:10],
+    ]
+    remedy = f"See `mcsim status {address}` for tracebacks. Mend the method and use --redo, or try --retry-failed."
+    return Finished(scenario, address, RunError("\n".join([*lines, remedy])) if broken else None)
+
+
+def _asked(study: Study, stored: xr.Dataset) -> xr.Dataset:
+    """`requested` becomes the scenario's own number of trials, for each cell and method: 0 where it is excluded."""
+    levels: dict[str, list[Any]] = {**study.factors, "estimator": study.estimators}
+    known = {dim: {level: i for i, level in enumerate(stored.attrs["levels"][dim])} for dim in levels}
+    asked = stored.isel({dim: [known[dim][level] for level in levels[dim]] for dim in levels})
+    names = {metric.name for metric in study.metrics}
+    random = [name for name, values in asked.data_vars.items() if "trial" in values.dims and name != "status"]
+    asked = asked.drop_vars([] if study.open_metrics else [name for name in random if name not in names])
+    trials = [[cell.trials * (label in cell.methods) for label in study.estimators] for cell in study.cells]
+    requested = np.array(trials).reshape([len(values) for values in levels.values()])
+    return asked.assign(requested=(list(levels), requested)).assign_attrs(factors=list(study.factors))

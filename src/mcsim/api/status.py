@@ -1,0 +1,89 @@
+"""The state of a store, in words."""
+
+import shlex
+import textwrap
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from mcsim.store import Address, Failure
+from mcsim.store.audit import SlotState, StudyState, audit
+
+_MOST_ERRORS = 10
+
+
+def shortcomings(address: Address, studies: Collection[str] = ()) -> list[str]:
+    """A notice for each study that is incomplete or damaged."""
+    return [notice for study in audit(address, studies) for notice in _shortcomings(study)]
+
+
+def status_report(address: Address, studies: Collection[str] = ()) -> str:
+    reports = []
+    for study in audit(address, studies):
+        head = f"{study.name}: {'complete' if study.complete else 'incomplete'}"
+        lines = [head, *_counts(study), *_shortcomings(study), *_failures(study), *_warnings(study)]
+        reports.append("\n".join(printable(line) for line in lines))
+    return "\n\n".join(reports) or f"{address} is incomplete: it has no study yet."
+
+
+def printable(text: str) -> str:
+    """Users' text without the control characters that a terminal would act on."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def _shortcomings(study: StudyState) -> Iterator[str]:
+    missing, lost = sum(slot.missing for slot in study.slots), sum(slot.lost for slot in study.slots)
+    if not study.complete:
+        count = f": {missing:,} results are missing" if missing else ""
+        yield f"Study {study.name} is incomplete{count}. Unless a run is writing it now, run its scenario again."
+    if lost or study.damaged or (study.finished and missing):
+        parts = f" ({', '.join(study.damaged)})" if study.damaged else ""
+        cause = "has missing or damaged chunks" if study.finished else "lacks values of trials that are marked done"
+        yield f"Study {study.name} {cause}{parts}. They do not count, and running again recomputes them."
+
+
+def _counts(study: StudyState) -> Iterator[str]:
+    columns = ["done", "failed", "missing", "excluded"]
+    totals: dict[str, Counter[str]] = {}
+    for state in study.slots:
+        if state.slot.estimator is not None:
+            totals.setdefault(state.slot.estimator, Counter()).update({name: getattr(state, name) for name in columns})
+    width = max(map(len, totals), default=0)
+    yield f"  {'':{width}}" + "".join(f"{name:>13}" for name in columns)
+    for label, counts in totals.items():
+        yield f"  {label:{width}}" + "".join(f"{counts[name]:13,}" for name in columns)
+
+
+def _failures(study: StudyState) -> Iterator[str]:
+    groups: dict[tuple[str, str], list[tuple[SlotState, Failure]]] = {}
+    for state in study.slots:
+        for kind, failure in state.failures.items():
+            groups.setdefault((state.slot.estimator or "the shared metrics", kind), []).append((state, failure))
+    counts = {key: sum(failure.trials.count for _, failure in group) for key, group in groups.items()}
+    for key in sorted(groups, key=lambda key: -counts[key])[:_MOST_ERRORS]:
+        state, failure = groups[key][0]
+        yield f"\n  {key[0]} failed in {counts[key]:,} trial(s) of {len(groups[key])} cell(s): {failure.cause.error}"
+        if failure.cause.traceback:
+            yield textwrap.indent(failure.cause.traceback.rstrip(), "    ")
+        yield f"    Replay: {_replay_command(study, state, failure.trials.start)}"
+    if len(groups) > _MOST_ERRORS:
+        yield f"\n  {len(groups) - _MOST_ERRORS} rarer errors are in the variable `records`."
+
+
+def _replay_command(study: StudyState, state: SlotState, trial: int) -> str:
+    at = dict(zip(study.factors, state.slot.levels, strict=True))
+    if study.scenario is None:
+        return f"mcsim.replay(scenario, {study.name!r}, at={at!r}, trial={trial})"
+    levels = [word for factor, level in at.items() for word in ("--at", f"{factor}={level}")]
+    return shlex.join(
+        ["python", "-m", "mcsim", "replay", study.scenario, "--study", study.name, *levels, "--trial", str(trial)]
+    )
+
+
+def _warnings(study: StudyState) -> Iterator[str]:
+    counts: Counter[tuple[str | None, str]] = Counter()
+    for state in study.slots:
+        counts.update(
+            {(state.slot.estimator, text): n for text, n in (state.record.warnings if state.record else {}).items()}
+        )
+    for (label, text), count in counts.most_common(_MOST_ERRORS):
+        yield f"  {label or 'The data'} warned {count:,} time(s): {text}"

@@ -1,0 +1,1 @@
+"""How data are drawn: signals, noise and designs. Mathematics on arrays only."""

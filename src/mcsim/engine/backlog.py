@@ -1,0 +1,64 @@
+"""Cutting the lines of work into Dask tasks, by their measured cost."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from mcsim.engine.lines import Line
+from mcsim.tasks.outcomes import Outcome
+from mcsim.tasks.simulation import Piece
+
+Batch = list[tuple[Line, Piece]]
+
+_SHORTEST_TASK = 0.03  # Seconds; Dask's own cost is a tenth of it.
+_PIECE_COST = 3e-4
+
+
+class Backlog:
+    """Work is counted in units of one method on one trial."""
+
+    def __init__(self, lines: Iterable[Line]) -> None:
+        self._open = OrderedDict.fromkeys(lines)
+        self._costs: dict[tuple[str, bool], float] = {}
+        self.total = self._unsent = sum(self._units(line) for line in self._open)
+        self.done = 0
+
+    @staticmethod
+    def _units(line: Line) -> int:
+        return sum(demand.todo.count for demand in line.demands.values())
+
+    def take(self, seconds: float, threads: int) -> Batch:
+        """Up to about `seconds` of work, and less near the end, so that all threads finish together.
+
+        A line that has not run yet is expected to cost what its study's last one did. A wrong guess does no harm,
+        since a worker hands back what it has not begun in time.
+        """
+        batch: Batch = []
+        left = None
+        while self._open and (left is None or left > 0):
+            line = next(iter(self._open))
+            cost = line.cost or self._costs.get((line.study.name, line.batched))
+            if left is None:
+                left = min(seconds, max(self._unsent * (cost or 0) / (3 * threads), _SHORTEST_TASK))
+            if not (piece := line.take(left, cost)):
+                del self._open[line]
+                continue
+            batch.append((line, piece))
+            units = (piece.stop - piece.start) * len(line.demands_of(piece))
+            self._unsent -= units
+            left -= max(units, line.step) * cost + _PIECE_COST if cost else left
+        return batch
+
+    def settle(self, batch: Batch, outcomes: list[Outcome]) -> None:
+        """Store the outcomes of the first pieces of a batch, and take back the rest."""
+        for position, (line, piece) in enumerate(batch):
+            before = self._units(line)
+            if position < len(outcomes):
+                line.accept(piece, outcomes[position])
+                self._costs[line.study.name, line.batched] = line.cost or 0
+                self.done += (outcomes[position].stop - piece.start) * len(line.demands_of(piece))
+            else:
+                line.give_back(piece, piece.start)
+            self._unsent += self._units(line) - before
+            if line not in self._open and self._units(line):
+                self._open[line] = None
+                self._open.move_to_end(line, last=False)

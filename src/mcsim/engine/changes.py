@@ -1,0 +1,97 @@
+"""Comparing a study with what is stored under its name, so that results of two definitions are never mixed."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mcsim.errors import ChangedDefinition, InputError
+from mcsim.scenario import Cell, Study
+from mcsim.store import Slot, StoredStudy
+
+_MOST_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Change:
+    """The results of a slot, or only of its `metric`, are of another definition."""
+
+    slot: Slot
+    what: str
+    metric: str | None = None
+
+
+def slot_of(stored: StoredStudy, cell: Cell, estimator: str | None) -> Slot:
+    return Slot(tuple(cell.levels[factor] for factor in stored.factors), estimator)
+
+
+def find_changes(study: Study, stored: StoredStudy) -> list[Change]:
+    """Every stored slot is judged, whether or not the study still lists it."""
+    if set(study.factors) != set(stored.factors) or study.task != stored.attributes["task"]:
+        was = f"task {stored.attributes['task']} with the factors [{', '.join(stored.factors)}]"
+        now = f"task {study.task} with [{', '.join(study.factors)}]"
+        raise InputError(f"study {study.name} is stored as {was}, and is now {now}. Give the new study another name")
+    cells = {slot_of(stored, cell, None).levels: cell for cell in study.cells}
+    written = {f: dict(zip(stored.levels[f], stored.attributes["written"][f], strict=True)) for f in stored.factors}
+    changes = []
+    for slot, record in stored.records.items():
+        cell = cells.get(slot.levels)
+        if cell and cell.setup and (slot.estimator in cell.methods or slot.estimator not in study.estimators):
+            setup, method = cell.setup, cell.methods.get(slot.estimator or "")
+        else:
+            levels = {f: (level, written[f][level]) for f, level in zip(stored.factors, slot.levels, strict=True)}
+            setup, method = study.define(levels, slot.estimator)  # type: ignore[assignment]
+        found = list(
+            _differences(record.settings, setup.definition if setup else record.settings | {"seed": study.seed})
+        )
+        if method and record.method and slot.estimator is not None:
+            found += [f"method {slot.estimator}: {what}" for what in _differences(record.method, method.definition)]
+        changes += [Change(slot, what) for what in found]
+        for metric in study.metrics:
+            if metric.name in record.metrics:
+                old, new = record.metric_definitions.get(metric.name, {}), metric.spec.definition if metric.spec else {}
+                changes += [
+                    Change(slot, f"metric {metric.name}: {what}", metric.name) for what in _differences(old, new)
+                ]
+    return changes
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "") -> Iterator[str]:
+    if old == new:
+        return
+    for key in sorted({*old, *new}):
+        before, after = old.get(key), new.get(key)
+        if key == "(code)":
+            before, after = before or {}, after or {}
+            yield from (
+                f"the code of {name} has changed" for name in before if after.get(name, before[name]) != before[name]
+            )
+        elif isinstance(before, dict) and isinstance(after, dict) and before.get("type") == after.get("type"):
+            yield from _differences(before, after, f"{path}{key}.")
+        elif (key in old, json.dumps(before, sort_keys=True)) != (key in new, json.dumps(after, sort_keys=True)):
+            yield f"{path}{key} was {_shown(old, key)}, and is now {_shown(new, key)}"
+
+
+def _shown(definition: Mapping[str, Any], key: str) -> str:
+    value = definition.get(key, "the default")
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    value = value["type"] if isinstance(value, dict) and value.keys() == {"type"} else value
+    text = json.dumps(value, ensure_ascii=False).replace('"', "")
+    return text if len(text) <= 90 else f"{text[:55]} ... {text[-30:]}"
+
+
+def refuse(changes: Mapping[str, list[Change]], factors: Mapping[str, list[str]]) -> ChangedDefinition:
+    """The error for the changes in each study."""
+    lines = []
+    for study, found in changes.items():
+        cells: dict[str, dict[Any, None]] = {}
+        for change in found:
+            cells.setdefault(change.what, {})[change.slot.levels] = None
+        for what, levels in cells.items():
+            first = ", ".join(f"{f}={level}" for f, level in zip(factors[study], next(iter(levels)), strict=True))
+            others = f" and {len(levels) - 1} more" if len(levels) > 1 else ""
+            lines.append(f"  {study}: {what}" + (f" (at {first}{others})" if first else ""))
+    if len(lines) > _MOST_SHOWN:
+        lines[_MOST_SHOWN:] = [f"  and {len(lines) - _MOST_SHOWN} more changes"]
+    remedy = "Undo the change, choose another --out, or replace the affected results with --redo."
+    return ChangedDefinition("\n".join(["the store holds results of another definition:", *lines, remedy]))

@@ -1,0 +1,113 @@
+"""Making room for a study in the store, and recording what is asked for, before any of it is computed."""
+
+from collections.abc import Sequence
+
+from mcsim.engine.changes import Change, slot_of
+from mcsim.registry import Spec
+from mcsim.scenario import Cell, Study
+from mcsim.store import Ranges, Record, Slot, StoredStudy, StudyWriter
+from mcsim.tasks import Metric
+from mcsim.tasks.simulation import prepared
+
+
+def random_metrics(study: Study, slot: Slot) -> list[Metric]:
+    """The study's metrics that have a value in each of the slot's trials."""
+    return [metric for metric in study.metrics if not metric.exact and metric.shared == (slot.estimator is None)]
+
+
+def missing(study: Study, stored: StoredStudy, cell: Cell, slot: Slot) -> Ranges:
+    """The trials that the study asks of a slot and the store lacks."""
+    record, holding = stored.records.get(slot), stored.holding(slot)
+    metrics = {metric.name for metric in random_metrics(study, slot)}
+    if study.open_metrics and slot.estimator is not None and record:
+        if not record.open_metrics:
+            return Ranges.span(0, cell.trials) - holding.failed
+        metrics |= record.metrics.keys() - record.metric_definitions.keys()
+    return holding.missing(cell.trials, metrics)
+
+
+def discard(stored: StudyWriter, changes: Sequence[Change]) -> None:
+    """Delete the results of changed definitions, and those whose record is lost."""
+    unexplained = [
+        slot
+        for slot, holding in stored.holdings.items()
+        if slot not in stored.records and (holding.extent or holding.written)
+    ]
+    whole = {change.slot for change in changes if change.metric is None}.union(unexplained)
+    if whole:
+        stored.clear(list(whole))
+    partly = {(change.slot, change.metric) for change in changes if change.metric and change.slot not in whole}
+    for slot, metric in partly:
+        stored.clear_metric(slot, metric)
+        stored.reopen(slot, stored.holding(slot).failed)  # The old metric may be what failed.
+    stored.flush()
+    for slot, metric in partly:
+        record = stored.records[slot]
+        record.metrics.pop(metric)
+        record.metric_definitions.pop(metric, None)
+        stored.touch(slot)
+
+
+def reopen_failed(study: Study, stored: StudyWriter) -> None:
+    """Make the failed trials that the study asks for not run."""
+    for cell in study.cells:
+        for label in cell.methods:
+            stored.reopen(slot_of(stored, cell, label), Ranges.span(0, cell.trials))
+
+
+def claim(study: Study, stored: StudyWriter) -> None:
+    trials, models = max(cell.trials for cell in study.cells), max(cell.models for cell in study.cells)
+    stored.grow({**study.factors, "estimator": study.estimators}, study.written, trials, models)
+    for metric in study.metrics:
+        if not metric.exact:
+            stored.declare(metric.name, shared=metric.shared, per_model=metric.per_model)
+    requested = {slot_of(stored, cell, None).levels: cell.trials for cell in study.cells}
+    for cell in study.cells:
+        if cell.setup:
+            for label, method in [(None, None), *cell.methods.items()]:
+                _claim_slot(study, stored, cell, slot_of(stored, cell, label), method)
+    listed = {slot_of(stored, cell, label) for cell in study.cells if cell.setup for label in [None, *cell.methods]}
+    for slot, record in stored.records.items():
+        if slot not in listed:
+            _lower(stored, slot, record)
+        requested[slot.levels] = max(requested.get(slot.levels, 0), record.requested)
+    for levels, count in requested.items():
+        stored.set_constant(Slot(levels, None), "requested", count)
+    for cell in study.cells:
+        for label in study.estimators:
+            slot = slot_of(stored, cell, label)
+            stored.exclude(slot, 0 if label in cell.methods else requested[slot.levels])
+
+
+def _lower(stored: StudyWriter, slot: Slot, record: Record) -> None:
+    """Keep asking for what is stored, gaps included, and for no more: a run that was cut short may be given up."""
+    holding = stored.holding(slot)
+    if holding.extent < record.requested or any(
+        holding.written.get(name, Ranges()).stop < trials for name, trials in record.metrics.items()
+    ):
+        last_failed = holding.failed.stop
+        record.requested = min(record.requested, holding.extent)
+        record.metrics = {
+            name: min(trials, max(holding.written.get(name, Ranges()).stop, last_failed))
+            for name, trials in record.metrics.items()
+        }
+        stored.touch(slot)
+
+
+def _claim_slot(study: Study, stored: StudyWriter, cell: Cell, slot: Slot, method: Spec | None) -> None:
+    assert cell.setup
+    record = stored.records.setdefault(slot, Record(cell.setup.definition, method.definition if method else None))
+    _lower(stored, slot, record)
+    record.requested, record.models = max(record.requested, cell.trials), cell.models
+    metrics = random_metrics(study, slot)
+    returned = record.metrics.keys() - record.metric_definitions.keys() if study.open_metrics else set()
+    for name in returned.union(metric.name for metric in metrics):
+        record.metrics[name] = max(record.metrics.get(name, 0), cell.trials)
+    record.metric_definitions |= {metric.name: metric.spec.definition for metric in metrics if metric.spec}
+    constants = {} if method else dict(cell.constants)
+    if exact := [metric.name for metric in study.metrics if metric.exact and metric.shared == (method is None)]:
+        constants |= prepared(cell.setup).exact(exact, method)
+    for name, value in constants.items():
+        stored.set_constant(slot, name, value)
+    record.constants = sorted({*record.constants, *constants})
+    stored.touch(slot)

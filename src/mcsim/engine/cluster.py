@@ -1,0 +1,101 @@
+"""Getting a Dask client: the caller's, one to a running scheduler, or one to a cluster that mcsim starts."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dask.config
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+
+from mcsim.errors import InputError, RunError
+
+
+@dataclass(frozen=True)
+class Where:
+    """Where to compute. With nothing given: the scheduler in Dask's configuration, or else this machine."""
+
+    client: Client | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+    scheduler_file: str | None = None
+    cluster: str | None = None
+    jobs: int | None = None
+    cluster_options: Mapping[str, Any] = field(default_factory=dict)
+    wait: float = 600
+    """Seconds without any worker, or any job in a queue, after which a run gives up."""
+
+    def __post_init__(self) -> None:
+        ways = [
+            name
+            for name in ("client", "workers", "scheduler", "scheduler_file", "cluster")
+            if getattr(self, name) is not None
+        ]
+        if len(ways) > 1:
+            raise InputError(f"give only one of {' and '.join(ways)}: each says where to compute")
+        if self.cluster is None and (self.jobs is not None or self.cluster_options):
+            raise InputError("jobs and cluster options need a cluster, as in --cluster slurm")
+        if any(count is not None and count < 1 for count in (self.workers, self.jobs)):
+            raise InputError("the number of workers or jobs must be at least 1")
+
+
+class Connection:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+
+    def tend(self) -> bool:
+        """Called every second or so. Tells whether more workers are known to be on their way."""
+        return False
+
+
+@contextmanager
+def connect(where: Where) -> Iterator[Connection]:
+    """Whatever is started here is stopped at the end. The caller's own client is left open."""
+    scheduler, file = where.scheduler, where.scheduler_file
+    if where == Where(wait=where.wait):
+        scheduler, file = dask.config.get("scheduler-address", None), dask.config.get("scheduler-file", None)
+    if where.client:
+        yield Connection(where.client)
+    elif scheduler or file:
+        with _client_of(scheduler, file) as client:
+            yield Connection(client)
+    else:
+        with _local(where.workers or CPU_COUNT) as client:
+            yield Connection(client)
+
+
+def _client_of(scheduler: str | None, file: str | None) -> Client:
+    if file and not Path(file).is_file():
+        raise RunError(f"there is no scheduler file {file}. Start `dask scheduler --scheduler-file {file}` first")
+    try:
+        return Client(scheduler, scheduler_file=file, set_as_default=False)
+    except OSError as error:
+        raise RunError(f"cannot reach the scheduler of {scheduler or file}: {error}. Is it running there?") from None
+    except ValueError as error:
+        raise InputError(f"cannot use the scheduler of {scheduler or file}: {error}") from None
+
+
+@contextmanager
+def _local(threads: int) -> Iterator[Client]:
+    """Threads are enough: kernels release the GIL, and users' code has processes of its own."""
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=threads,
+            processes=False,
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            # Without each of these, something listens on every interface or looks for a route off this machine.
+            protocol="tcp://",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client

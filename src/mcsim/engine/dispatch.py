@@ -1,0 +1,132 @@
+"""Keeping a bounded number of tasks in flight on a Dask cluster."""
+
+import asyncio
+import pickle
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar
+
+from distributed import KilledWorker
+
+from mcsim.engine import sandbox
+from mcsim.engine.cluster import Connection
+from mcsim.engine.environment import numerical_versions
+from mcsim.engine.progress import Reporter
+from mcsim.engine.worker import Parcel, work
+from mcsim.errors import McsimError, RunError
+from mcsim.tasks.outcomes import Outcome
+from mcsim.tasks.simulation import Piece
+
+T = TypeVar("T")
+
+_MOST_KILLS = 3  # In a row with no result between. Dask reports one after a task has lost four workers.
+
+
+class Source(Protocol[T]):
+    def take(self, seconds: float, threads: int) -> list[tuple[T, Piece]]:
+        """The pieces of the next task, or none for now."""
+
+    def settle(self, batch: list[tuple[T, Piece]], outcomes: list[Outcome]) -> None:
+        """Take the outcomes of a task's first pieces. The others were not run."""
+
+
+class Dispatcher:
+    def __init__(self, connection: Connection, patience: float, reporter: Reporter) -> None:
+        self._connection, self._client = connection, connection.client
+        self._patience, self._reporter = patience, reporter
+        self._executor = self._client.get_executor(pure=False)
+        self._run, self._sandboxed = uuid.uuid4().hex, False
+        self._threads = sum(self._client.nthreads().values())
+        self._census: Future[dict[str, int]] | None = None
+        self._counted = self._staffed = self._told = time.monotonic()
+        self._kills = 0
+
+    def drain(self, source: Source[T], tick: Callable[[], None]) -> None:
+        """Compute all that the source gives. `tick` is called ten times a second or more, and may raise to stop."""
+        flying: dict[Future[list[Outcome]], list[tuple[T, Piece]]] = {}
+        try:
+            while True:
+                threads = max(self._threads, 1)
+                # Longer tasks for more threads keep the driver's load level, but a crash must cost only seconds.
+                seconds = min(max(threads / 100, 0.25), 1.5)
+                while len(flying) < 2 * threads and (batch := source.take(seconds, threads)):
+                    flying[self._submit([piece for _, piece in batch], 2 * seconds)] = batch
+                if not flying:
+                    return
+                wait(flying, 0.1, FIRST_COMPLETED)
+                for future in [future for future in flying if future.done()]:
+                    source.settle(flying.pop(future), self._outcomes(future))
+                tick()
+                self._count_threads()
+        finally:
+            for future in flying:
+                future.cancel()
+
+    def close(self) -> None:
+        if self._sandboxed and self._client.status == "running":
+            with suppress(OSError, TimeoutError):
+                self._ask(self._client.run, sandbox.end_run, self._run, on_error="ignore").result(5)
+
+    def _ask(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> "Future[Any]":
+        """Call one of the client's methods without waiting, since a scheduler that is gone takes long to say so."""
+
+        async def ask() -> Any:
+            return await call(*arguments, **options)
+
+        return asyncio.run_coroutine_threadsafe(ask(), self._client.loop.asyncio_loop)  # type: ignore[union-attr,unused-ignore]
+
+    def _submit(self, pieces: list[Piece], seconds: float) -> "Future[list[Outcome]]":
+        self._check_scheduler()
+        parcels = [Parcel.of(piece) for piece in pieces]
+        self._sandboxed |= not all(parcel.builtin for parcel in parcels)
+        future: Future[list[Outcome]] = self._executor.submit(
+            work, pickle.dumps(parcels), numerical_versions(), seconds, self._run
+        )
+        return future
+
+    def _outcomes(self, future: "Future[list[Outcome]]") -> list[Outcome]:
+        try:
+            outcomes = future.result()
+        except KilledWorker:
+            self._kills += 1
+            if self._kills > _MOST_KILLS * max(self._threads, 1):
+                raise RunError("workers keep dying before they finish a task. Do they have enough memory?") from None
+            return []
+        except McsimError:
+            raise
+        except CancelledError:
+            raise RunError("the scheduler is gone, or it cancelled the run's tasks") from None
+        except Exception as error:
+            self._check_scheduler()
+            hint = "Do the scheduler and every worker have this version of mcsim?"
+            raise RunError(f"a worker could not run a task: {type(error).__name__}: {error}. {hint}") from error
+        self._kills = 0
+        return outcomes
+
+    def _check_scheduler(self) -> None:
+        if self._client.status != "running":
+            raise RunError("the scheduler is gone")
+
+    def _count_threads(self) -> None:
+        """Follow workers as they come and go, and give up after long without any."""
+        now = time.monotonic()
+        self._check_scheduler()
+        if self._census and self._census.done() and not self._census.exception():
+            self._threads = sum(self._census.result().values())
+        if now < self._counted + 0.5:
+            return
+        self._counted = now
+        if self._census is None or self._census.done():
+            self._census = self._ask(self._client.nthreads)
+        if self._connection.tend() or self._threads:
+            self._staffed = now
+        if self._threads:
+            self._told = now - 55
+        elif now > self._staffed + self._patience:
+            raise RunError(f"the scheduler has had no worker for {self._patience:g} s. Start some, or raise --wait")
+        elif now > self._told + 60:
+            self._told = now
+            self._reporter.notice("Waiting for workers")

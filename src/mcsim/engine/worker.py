@@ -1,0 +1,47 @@
+"""What runs on a Dask worker: built-in code in the worker's thread, and users' code in that thread's sandbox."""
+
+import pickle
+import socket
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import cloudpickle
+
+from mcsim.engine import sandbox
+from mcsim.engine.environment import numerical_versions, one_blas_thread
+from mcsim.errors import RunError
+from mcsim.tasks.outcomes import Outcome
+from mcsim.tasks.simulation import Piece, simulate
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A piece as bytes, so that neither the scheduler nor the worker imports users' code."""
+
+    content: bytes
+    builtin: bool
+
+    @classmethod
+    def of(cls, piece: Piece) -> "Parcel":
+        return cls(cloudpickle.dumps(piece), piece.builtin)
+
+
+def work(content: bytes, versions: Mapping[str, str], seconds: float, run: str) -> list[Outcome]:
+    """The outcomes of the first of some pickled parcels: at least one, and all that are begun within `seconds`.
+
+    They are pickled so that the versions are compared before anything of another version is loaded.
+    """
+    if others := {name: version for name, version in numerical_versions().items() if versions.get(name) != version}:
+        listed = ", ".join(f"{name} {version} (the run has {versions.get(name)})" for name, version in others.items())
+        raise RunError(f"a worker on {socket.gethostname()} has {listed}. Install the same versions everywhere")
+    one_blas_thread()
+    outcomes, deadline = [], time.perf_counter() + seconds
+    for parcel in pickle.loads(content):
+        if parcel.builtin:
+            outcomes.append(simulate(pickle.loads(parcel.content), deadline))
+        else:
+            outcomes.append(sandbox.simulate(run, parcel.content, deadline - time.perf_counter()))
+        if time.perf_counter() > deadline:
+            break
+    return outcomes

@@ -1,0 +1,63 @@
+"""What can go wrong, and the exit status that each kind gives."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Location:
+    """A place in a scenario. One given as a dict has no line."""
+
+    file: str
+    line: int | None
+    key: str
+
+    def __str__(self) -> str:
+        place = self.file if self.line is None else f"{self.file}:{self.line}"
+        return f"{place}: {self.key}" if self.key else place
+
+
+class McsimError(Exception):
+    """An error whose message is meant for the user, and needs no traceback."""
+
+    exit_status = 1
+
+
+class RunError(McsimError):
+    """The run could not finish. What it finished is stored."""
+
+
+class InputError(McsimError, ValueError):
+    """Bad input. Code that cannot know `where` names the study `key` or parameter, and the scenario finds the line."""
+
+    exit_status = 2
+
+    def __init__(self, message: str, where: Location | None = None, *, key: str | None = None) -> None:
+        super().__init__(message)
+        self.message, self.where, self.key = message, where, key
+
+    def __str__(self) -> str:
+        prefix = self.where or self.key
+        return f"{prefix}: {self.message}" if prefix else self.message
+
+
+class ChangedDefinition(InputError):
+    """The store holds results of another definition than the scenario's."""
+
+
+class Failed(Exception):
+    """Raise this in a method for a failure that is to be expected, such as a fit that does not converge.
+
+    The trial is counted as failed for that method. Unlike other exceptions, it never stops a cell.
+    """
+
+
+def unknown(what: str, name: object, choices: Iterable[object]) -> str:
+    """The message for a name that is not among `choices`, with the nearest one."""
+    names = [str(choice) for choice in choices]
+    folded = {choice.casefold(): choice for choice in names}
+    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    hint = f" Did you mean '{folded[nearest[0]]}'?" if nearest else ""
+    listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return f"unknown {what} {name!r}.{hint} " + (f"Choose from: {listed}." if names else "There are none here.")

@@ -1,0 +1,15 @@
+"""Regressograms on a random design, and penalties that choose among them (Arlot 2011)."""
+
+from mcsim.estimators.regression.penalties import expected_ideal, mallows, resampling
+from mcsim.estimators.regression.population import Population
+from mcsim.estimators.regression.regressograms import RegressogramFits, Regressograms, regressogram
+
+__all__ = [
+    "Population",
+    "RegressogramFits",
+    "Regressograms",
+    "expected_ideal",
+    "mallows",
+    "regressogram",
+    "resampling",
+]

@@ -1,0 +1,57 @@
+"""A scenario once it is read: strict types, with every formula worked out for every cell."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mcsim.arrays import Array, Level
+from mcsim.registry import Spec
+from mcsim.tasks import Metric, Setup
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One combination of levels. `methods` lacks the excluded ones, and with all excluded there is no `setup`."""
+
+    levels: Mapping[str, Level]
+    trials: int
+    setup: Setup | None
+    methods: Mapping[str, Spec]
+    constants: Mapping[str, Array | float]
+    models: int
+    block_size: int
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{factor}={level}" for factor, level in self.levels.items())
+
+
+@dataclass(frozen=True)
+class Study:
+    """With `open_metrics`, all that the methods return is stored, beside `metrics`.
+
+    `written` is what each level stands for, as plain data. `define` tells what the study now says of a cell and
+    method that it may no longer list, given each factor's level and what that stands for: the setup and the method,
+    either of them None where it cannot be read.
+    """
+
+    name: str
+    task: str
+    factors: Mapping[str, list[Level]]
+    estimators: list[str]
+    metrics: tuple[Metric, ...]
+    open_metrics: bool
+    cells: list[Cell]
+    seed: int
+    written: Mapping[str, list[Any]]
+    define: Callable[[Mapping[str, tuple[Level, Any]], str | None], tuple[Setup | None, Spec | None]]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """`path` is as the user gave it, or None for a dict. `sources` is the text of each plugin file."""
+
+    path: str | None
+    text: str
+    studies: list[Study]
+    sources: Mapping[str, str]

@@ -1,0 +1,25 @@
+"""The zarr store: one group a study, written by one process. `docs/store.md` gives the format."""
+
+from mcsim.store.backend import Address
+from mcsim.store.holdings import Holding, Slot
+from mcsim.store.layout import DONE, EXCLUDED, FAILED, NOT_RUN
+from mcsim.store.ranges import Ranges
+from mcsim.store.records import Failure, Record
+from mcsim.store.study import StoredStudy
+from mcsim.store.writing import StoreWriter, StudyWriter
+
+__all__ = [
+    "DONE",
+    "EXCLUDED",
+    "FAILED",
+    "NOT_RUN",
+    "Address",
+    "Failure",
+    "Holding",
+    "Ranges",
+    "Record",
+    "Slot",
+    "StoreWriter",
+    "StoredStudy",
+    "StudyWriter",
+]

@@ -1,0 +1,111 @@
+"""How far each study of a store has come, and what went wrong on the way."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcsim.errors import InputError, unknown
+from mcsim.store import layout
+from mcsim.store.backend import Address
+from mcsim.store.holdings import Slot
+from mcsim.store.ranges import Ranges
+from mcsim.store.records import Failure, Record
+from mcsim.store.study import StoredStudy, studies_of
+
+
+@dataclass(frozen=True)
+class SlotState:
+    """Numbers of trials. `lost` ones are among the `missing`: their status says done, but a value is not there."""
+
+    slot: Slot
+    record: Record | None
+    done: int
+    failed: int
+    excluded: int
+    missing: int
+    lost: int
+    failures: dict[str, Failure]
+
+
+@dataclass(frozen=True)
+class StudyState:
+    """`damaged` names the variables without trials that lack something."""
+
+    name: str
+    factors: list[str]
+    scenario: str | None
+    finished: bool
+    slots: list[SlotState]
+    damaged: list[str]
+
+    @property
+    def complete(self) -> bool:
+        return self.finished and not self.damaged and not any(slot.missing for slot in self.slots)
+
+
+def audit(address: Address, names: Collection[str] = ()) -> list[StudyState]:
+    """Read every chunk of the store, or of the studies with these `names`."""
+    groups = studies_of(address.open())
+    for name in set(names).difference(groups):
+        raise InputError(unknown("study", name, groups))
+    with address.explaining(InputError):
+        return [_study(name, StoredStudy(group)) for name, group in groups.items() if not names or name in names]
+
+
+def _study(name: str, study: StoredStudy) -> StudyState:
+    slots = sorted(study.records.keys() | study.holdings.keys(), key=study.index)
+    attributes = study.attributes
+    states = [_slot(study, slot) for slot in slots]
+    return StudyState(name, study.factors, attributes.get("scenario"), attributes["finished"], states, _damaged(study))
+
+
+def _slot(study: StoredStudy, slot: Slot) -> SlotState:
+    holding, record = study.holding(slot), study.records.get(slot)
+    done = holding.done or Ranges()
+    # Without its record nothing says what a result is a result of.
+    missing = holding.owed(record) - holding.excluded if record else done | holding.failed
+    failures = record.failures if record else {}
+    if holding.done is not None:  # The record of a trial that is being tried again outlasts its status.
+        failures = {
+            kind: Failure(f.cause, trials) for kind, f in failures.items() if (trials := f.trials & holding.failed)
+        }
+    return SlotState(
+        slot,
+        record,
+        done=(done - missing).count,
+        failed=(holding.failed - missing).count,
+        excluded=holding.excluded.count,
+        missing=missing.count,
+        lost=(missing & done).count,
+        failures=failures,
+    )
+
+
+def _damaged(study: StoredStudy) -> list[str]:
+    damaged = {
+        dim for dim, levels in study.levels.items() if not np.array_equal(study.read(dim), layout.coordinate(levels))
+    }
+    tables = {
+        name: study.read(name)
+        for name in {"requested"}.union(*(r.constants for r in study.records.values()))
+        if name in study.arrays
+    }
+    for slot in study.records.keys() | study.holdings.keys():
+        index, record = study.index(slot), study.records.get(slot)
+        if record is None:
+            damaged |= {layout.RECORDS[slot.estimator is None]} if study.holding(slot).extent else set()
+            continue
+        if Slot(slot.levels, None) not in study.records:
+            damaged.add(layout.RECORDS[True])
+        if tables["requested"][index[: len(study.factors)]] < record.requested:
+            damaged.add("requested")
+        for name in set(record.constants) & tables.keys():
+            values = np.atleast_1d(tables[name][index])
+            if not (
+                layout.is_written(values)[: max(record.models, 1)].all()
+                if values.dtype.kind == "f"
+                else (values != "").any()
+            ):
+                damaged.add(name)
+    return sorted(damaged)

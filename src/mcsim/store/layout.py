@@ -1,0 +1,93 @@
+"""The arrays of a study: their codes, fill values, codecs and chunks."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from mcsim.arrays import Array, Bools, Floats, Level
+
+NOT_RUN, DONE, FAILED, EXCLUDED = range(4)
+
+RECORDS = {True: "shared_records", False: "records"}
+"""By whether the slot is shared."""
+
+# A missing chunk reads as the fill value, the plain NaN. A NaN that was computed is stored with its last bit set, so
+# every value says by itself whether it is a result. To any other reader both are NaN.
+_UNWRITTEN = np.float64("nan").view(np.uint64)
+_COMPUTED_NAN = (_UNWRITTEN | np.uint64(1)).view(np.float64)
+
+_CELL_GROUPS = 64  # So that a grid of many small cells does not leave a file for each.
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 15, 1 << 18  # In values. The first keeps a pilot's chunks good as it grows.
+
+
+def as_written(values: Floats) -> Floats:
+    return np.where(np.isnan(values), _COMPUTED_NAN, values)
+
+
+def is_written(values: Floats) -> Bools:
+    return np.asarray(values.view(np.uint64) != _UNWRITTEN)
+
+
+def coordinate(levels: Sequence[Level]) -> Array:
+    """Numbers or truth values as they are, and any mixture as text."""
+    kinds = {type(level) for level in levels}
+    if kinds <= {int, float} or kinds == {bool}:
+        return np.array(levels)
+    return np.array([str(level) for level in levels], dtype=np.dtypes.StringDType())
+
+
+def dimensions(array: "zarr.Array[Any]") -> tuple[str, ...]:
+    return tuple(array.metadata.dimension_names or ())  # type: ignore[union-attr,arg-type,unused-ignore]
+
+
+def tiles(shape: Sequence[int], chunks: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """The region of each chunk."""
+    axes = (
+        [slice(i, min(i + step, size)) for i in range(0, size, step)] for size, step in zip(shape, chunks, strict=True)
+    )
+    return itertools.product(*axes)
+
+
+def cell_chunks(sizes: Sequence[int], cells: int) -> list[int]:
+    """A chunk of about that many cells that are neighbours in the grid's order."""
+    chunks = []
+    for size in reversed(sizes):
+        chunks.append(min(size, cells))
+        cells = max(cells // size, 1)
+    return chunks[::-1]
+
+
+def _chunks(dims: Sequence[str], sizes: Mapping[str, int], factors: Sequence[str], *, is_coordinate: bool) -> list[int]:
+    if is_coordinate:
+        return [4096]
+    grid = [sizes[factor] for factor in factors]
+    inner = {"estimator": min(sizes["estimator"], 16), "model": min(max(sizes["model"], 1), 4096)}
+    cells = -(-math.prod(grid) // _CELL_GROUPS) if "trial" in dims else 256
+    chunk = dict(zip(factors, cell_chunks(grid, cells), strict=True)) | {d: inner[d] for d in dims if d in inner}
+    across = math.prod(chunk.values())
+    # Powers of two, so that the chunks of all variables nest along the trials.
+    wanted = 1 << (max(sizes["trial"], _SMALLEST_CHUNK // across, 1) - 1).bit_length()
+    chunk["trial"] = min(wanted, 1 << max(_LARGEST_CHUNK // across, 1).bit_length() - 1)
+    return [chunk[dim] for dim in dims]
+
+
+def create(
+    group: zarr.Group, name: str, dims: Sequence[str], dtype: Any, sizes: Mapping[str, int], factors: Sequence[str]
+) -> "zarr.Array[Any]":
+    kind = np.dtype(dtype).kind
+    return group.create_array(
+        name,
+        shape=tuple(sizes[dim] for dim in dims),
+        chunks=tuple(_chunks(dims, sizes, factors, is_coordinate=list(dims) == [name])),
+        dtype=str if kind in "UT" else dtype,
+        fill_value={"f": np.nan, "U": "", "T": "", "b": False}.get(kind, 0),
+        dimension_names=tuple(dims),
+        # A negative level squeezes out padding at the speed of a copy; random floats do not compress anyway.
+        compressors=[ZstdCodec(level=-1 if kind == "f" else 1), Crc32cCodec()],
+        overwrite=True,
+    )

@@ -1,0 +1,84 @@
+"""Sets of trial numbers, kept as runs so that 10⁸ trials take no more room than 10."""
+
+import operator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mcsim.arrays import Bools
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """`bounds` rise strictly, and alternate between the start of a run and its stop."""
+
+    bounds: tuple[int, ...] = ()
+
+    @classmethod
+    def span(cls, start: int, stop: int) -> Self:
+        return cls((start, stop) if start < stop else ())
+
+    @classmethod
+    def where(cls, mask: Bools, start: int = 0) -> Self:
+        """The trials, counted from `start`, at which `mask` is true."""
+        count = int(np.count_nonzero(mask))
+        if count in (0, len(mask)):
+            return cls.span(start, start + count)
+        return cls(tuple((start + np.flatnonzero(np.diff(mask, prepend=False, append=False))).tolist()))
+
+    @classmethod
+    def of(cls, runs: Iterable[range]) -> Self:
+        """The union of runs that are sorted by their start."""
+        bounds: list[int] = []
+        for run in runs:
+            if bounds and run.start <= bounds[-1]:
+                bounds[-1] = max(bounds[-1], run.stop)
+            elif run:
+                bounds += run.start, run.stop
+        return cls(tuple(bounds))
+
+    def __iter__(self) -> Iterator[range]:
+        return map(range, self.bounds[::2], self.bounds[1::2])
+
+    def __bool__(self) -> bool:
+        return bool(self.bounds)
+
+    @property
+    def count(self) -> int:
+        return sum(self.bounds[1::2]) - sum(self.bounds[::2])
+
+    @property
+    def start(self) -> int:
+        return self.bounds[0]
+
+    @property
+    def stop(self) -> int:
+        """One past the last trial, or 0."""
+        return self.bounds[-1] if self.bounds else 0
+
+    def __or__(self, other: "Ranges") -> "Ranges":
+        return self._change(other, operator.or_) if self else other
+
+    def __sub__(self, other: "Ranges") -> "Ranges":
+        return self._change(other, operator.gt) if self else self
+
+    def __and__(self, other: "Ranges") -> "Ranges":
+        return other - (other - self) if len(other.bounds) < len(self.bounds) else self - (self - other)
+
+    def _change(self, other: "Ranges", keep: Callable[[bool, bool], bool]) -> "Ranges":
+        """Combine them where they can overlap, and copy the rest of this one."""
+        if not other:
+            return self
+        low, high = bisect_left(self.bounds, other.start), bisect_right(self.bounds, other.stop)
+        ours, theirs = set(self.bounds[low:high]), set(other.bounds)
+        here = inside = low % 2 == 1
+        there, middle = False, []
+        for bound in sorted(ours | theirs):
+            here, there = here ^ (bound in ours), there ^ (bound in theirs)
+            if keep(here, there) != inside:
+                inside = not inside
+                middle.append(bound)
+        return Ranges((*self.bounds[:low], *middle, *self.bounds[high:]))

@@ -1,0 +1,105 @@
+"""One study's group, and a survey of what it holds."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import zarr
+
+from mcsim.arrays import Array, Level
+from mcsim.store import layout
+from mcsim.store.holdings import Holding, Slot
+from mcsim.store.ranges import Ranges
+from mcsim.store.records import Record
+
+_WINDOW = 1 << 21  # Values read at a time.
+
+
+def studies_of(root: zarr.Group) -> dict[str, zarr.Group]:
+    """The groups that have their arrays, in the order in which they were first run."""
+    groups = {name: group for name, group in root.groups() if "status" in group}
+    return dict(sorted(groups.items(), key=lambda item: cast(int, item[1].attrs["position"])))
+
+
+class StoredStudy:
+    """The group's attributes, not its coordinate arrays, say what its levels and labels are."""
+
+    def __init__(self, group: zarr.Group) -> None:
+        self.group = group
+        self.attributes: dict[str, Any] = dict(group.attrs)
+        self.arrays: dict[str, zarr.Array[Any]] = dict(group.arrays())
+        self._index_levels()
+
+    def _index_levels(self) -> None:
+        self.factors: list[str] = self.attributes.get("factors", [])
+        self.levels: dict[str, list[Level]] = self.attributes.get("levels", {"estimator": []})
+        self._positions = {dim: {level: i for i, level in enumerate(levels)} for dim, levels in self.levels.items()}
+
+    def index(self, slot: Slot) -> tuple[int, ...]:
+        cell = tuple(self._positions[factor][level] for factor, level in zip(self.factors, slot.levels, strict=True))
+        return cell if slot.estimator is None else (*cell, self._positions["estimator"][slot.estimator])
+
+    def slot(self, index: tuple[int, ...]) -> Slot:
+        levels = tuple(self.levels[factor][i] for factor, i in zip(self.factors, index, strict=False))
+        return Slot(levels, str(self.levels["estimator"][index[-1]]) if len(index) > len(self.factors) else None)
+
+    def read(self, name: str) -> Array:
+        return np.asarray(self.arrays[name][...])
+
+    def metrics(self, *, shared: bool) -> list[str]:
+        """The variables that have trials, but for the status."""
+        dims = {name: layout.dimensions(array) for name, array in self.arrays.items() if name != "status"}
+        return [name for name in dims if "trial" in dims[name] and ("estimator" not in dims[name]) == shared]
+
+    @cached_property
+    def records(self) -> dict[Slot, Record]:
+        """Those that are there. A slot whose record is damaged has none."""
+        tables = [self.read(name) for name in layout.RECORDS.values() if name in self.arrays]
+        return {
+            self.slot(index): Record.loads(text) for table in tables for index, text in np.ndenumerate(table) if text
+        }
+
+    @cached_property
+    def holdings(self) -> dict[Slot, Holding]:
+        """What each slot holds, found by reading every chunk. The status is read first, as it is written last."""
+        holdings: dict[Slot, Holding] = {}
+
+        def holding(slot: Slot) -> Holding:
+            return holdings.get(slot) or holdings.setdefault(slot, Holding.empty(slot))
+
+        for slot, start, status in self._rows("status") if "status" in self.arrays else ():
+            if status.any():
+                found = holding(slot)
+                found.done = (found.done or Ranges()) | Ranges.where(status == layout.DONE, start)
+                found.failed |= Ranges.where(status == layout.FAILED, start)
+                found.excluded |= Ranges.where(status == layout.EXCLUDED, start)
+        for metric in self.metrics(shared=False) + self.metrics(shared=True):
+            for slot, start, values in self._rows(metric):
+                written = layout.is_written(values)
+                if written.ndim == 2:
+                    models = self.records[slot].models if slot in self.records else 0
+                    written = np.asarray(written[:, : max(models, 1)].all(axis=1))
+                if trials := Ranges.where(written, start):
+                    holding(slot).written[metric] = holding(slot).written.get(metric, Ranges()) | trials
+        return holdings
+
+    def holding(self, slot: Slot) -> Holding:
+        return self.holdings.get(slot) or Holding.empty(slot)
+
+    def _rows(self, name: str) -> Iterator[tuple[Slot, int, Array]]:
+        """A variable as (slot, first trial, values), a few whole chunks at a time."""
+        array = self.arrays[name]
+        axis = layout.dimensions(array).index("trial")
+        window = [*array.chunks[: axis + 1], *(max(size, 1) for size in array.shape[axis + 1 :])]
+        for along in range(axis, -1, -1):
+            chunks = -(-array.shape[along] // window[along])
+            window[along] *= max(min(_WINDOW // math.prod(window), chunks), 1)
+        for region in layout.tiles(array.shape, window):
+            values = np.asarray(array[region])
+            rows = values.reshape(-1, *values.shape[axis:])
+            indices = itertools.product(*(range(part.start, part.stop) for part in region[:axis]))
+            for index, row in zip(indices, rows, strict=True):
+                yield self.slot(index), region[axis].start, row

@@ -1,0 +1,269 @@
+"""Writing a store so that it stays right wherever the writer is killed.
+
+Each file is replaced atomically, and steps are ordered so that any prefix of them is consistent:
+values come before records, and records before the status; clearing goes the other way. A change of shape is first
+noted in the group's attributes, and the arrays are made to agree with those whenever a study is opened. Readers go by
+the consolidated metadata, which is replaced last.
+"""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import zarr
+
+from mcsim.arrays import Array, Floats, Level
+from mcsim.errors import RunError
+from mcsim.store import layout
+from mcsim.store.backend import FORMAT, FORMAT_KEY, Address
+from mcsim.store.holdings import Holding, Slot
+from mcsim.store.lock import locked
+from mcsim.store.patches import Patches
+from mcsim.store.ranges import Ranges
+from mcsim.store.study import StoredStudy
+
+_MOST_BUFFERED = 32 << 20
+
+
+class StoreWriter:
+    def __init__(self, address: Address) -> None:
+        self.address, self._store = address, address.store(read_only=False)
+        if address.holds_store():
+            self._root = zarr.open_group(self._store, mode="r+", zarr_format=3, use_consolidated=False)
+        else:
+            self._root = zarr.create_group(self._store, attributes={FORMAT_KEY: FORMAT})
+        for leftover in () if address.remote else Path(address.path).rglob("*.partial"):
+            if leftover.is_file():
+                leftover.unlink()
+        self.attributes: dict[str, Any] = dict(self._root.attrs)
+        self._studies: dict[str, StudyWriter] = {}
+        self._stale = True
+
+    @classmethod
+    @contextmanager
+    def opened(cls, address: Address) -> Iterator[Self]:
+        """Lock the store, and create it if need be."""
+        address.holds_store()
+        with address.explaining(RunError), locked(address):
+            yield cls(address)
+
+    def existing(self, name: str) -> "StudyWriter | None":
+        if name not in self._studies and isinstance(group := self._root.get(name), zarr.Group):
+            self._studies[name] = StudyWriter(group, self)
+        return self._studies.get(name)
+
+    def study(self, name: str, task: str, factors: Sequence[str]) -> "StudyWriter":
+        """The study's writer, with an empty group if it is new."""
+        if not self.existing(name):
+            levels: dict[str, list[Level]] = {dim: [] for dim in [*factors, "estimator"]}
+            written: dict[str, list[Any]] = {factor: [] for factor in factors}
+            attributes: dict[str, Any] = {
+                "name": name,
+                "task": task,
+                "factors": list(factors),
+                "levels": levels,
+                "written": written,
+            }
+            attributes |= {"trials": 0, "models": 0, "finished": False, "position": len(list(self._root.group_keys()))}
+            self._studies[name] = StudyWriter(self._root.create_group(name, attributes=attributes), self)
+        return self._studies[name]
+
+    def annotate(self, attributes: Mapping[str, Any]) -> None:
+        """Set attributes of the root, through a handle that keeps its consolidated metadata."""
+        zarr.open_group(self._store, mode="r+", zarr_format=3).update_attributes(dict(attributes))
+        self.attributes |= attributes
+
+    def changed(self) -> None:
+        """Note that the consolidated metadata is out of date."""
+        self._stale = True
+
+    @property
+    def full(self) -> bool:
+        return sum(study.buffered for study in self._studies.values()) > _MOST_BUFFERED
+
+    def flush(self) -> None:
+        for study in self._studies.values():
+            study.flush()
+        self.publish()
+
+    def publish(self) -> None:
+        """Show readers the present shapes and attributes."""
+        if self._stale:
+            for name, _ in self._root.groups():  # One that an earlier run left half grown is mended by opening it.
+                self.existing(name)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+                zarr.consolidate_metadata(self._store, zarr_format=3)
+            self._stale = False
+
+
+class StudyWriter(StoredStudy):
+    """Writes wait in memory until `flush`. `holdings` and `records` already count them."""
+
+    def __init__(self, group: zarr.Group, store: StoreWriter) -> None:
+        super().__init__(group)
+        self._store, self._patches, self._dirty = store, Patches(), set[Slot]()
+        self._conform()
+
+    @property
+    def buffered(self) -> int:
+        return self._patches.bytes
+
+    def annotate(self, **attributes: Any) -> None:
+        if any(self.attributes.get(key) != value for key, value in attributes.items()):
+            self.group = self.group.update_attributes(attributes)
+            self.attributes |= attributes
+            self._index_levels()
+            self._store.changed()
+
+    def grow(
+        self, levels: Mapping[str, Sequence[Level]], written: Mapping[str, Sequence[Any]], trials: int, models: int
+    ) -> None:
+        """Append new levels and labels, and make room. `written` is what each factor's levels stand for."""
+        self.holdings  # noqa: B018  Survey the store before it has more to read.
+        merged = {dim: list(dict.fromkeys([*known, *levels[dim]])) for dim, known in self.levels.items()}
+        meanings = {}
+        for factor in self.factors:
+            meaning = dict(zip(self.levels[factor], self.attributes["written"][factor], strict=True))
+            meanings[factor] = list((meaning | dict(zip(levels[factor], written[factor], strict=True))).values())
+        trials, models = max(trials, self.attributes["trials"]), max(models, self.attributes["models"])
+        self.annotate(levels=merged, written=meanings, trials=trials, models=models)
+        self._conform()
+
+    @property
+    def _sizes(self) -> dict[str, int]:
+        sizes = {dim: len(levels) for dim, levels in self.levels.items()}
+        return sizes | {"trial": self.attributes["trials"], "model": self.attributes["models"]}
+
+    def _conform(self) -> None:
+        """Make the arrays agree with the attributes."""
+        if not self.levels["estimator"]:
+            return
+        sizes = self._sizes
+        for array in self.arrays.values():
+            if array.shape != (shape := tuple(sizes[dim] for dim in layout.dimensions(array))):
+                array.resize(shape)
+                self._store.changed()
+        for dim, levels in self.levels.items():
+            values = layout.coordinate(levels)
+            if dim in self.arrays and self.arrays[dim].dtype != values.dtype:
+                del self.arrays[dim]
+            self._require(dim, [dim], values.dtype)
+            if not np.array_equal(self.read(dim), values):
+                self.arrays[dim][:] = values
+        self._require("status", [*self.factors, "estimator", "trial"], np.int8)
+        self._require("requested", self.factors, np.int64)
+        for shared, name in layout.RECORDS.items():
+            self._require(name, self.factors + ["estimator"] * (not shared), str)
+
+    def _require(self, name: str, dims: Sequence[str], dtype: Any) -> None:
+        if name not in self.arrays:
+            self.arrays[name] = layout.create(self.group, name, dims, dtype, self._sizes, self.factors)
+            self._store.changed()
+        elif (stored := layout.dimensions(self.arrays[name])) != tuple(dims):
+            raise RunError(f"{name} is stored with the dimensions {stored}, and now has {tuple(dims)}. Rename it")
+
+    def declare(self, metric: str, *, shared: bool, per_model: bool) -> None:
+        dims = self.factors + ["estimator"] * (not shared) + ["trial"] + ["model"] * per_model
+        self._require(metric, dims, np.float64)
+
+    def set_constant(self, slot: Slot, name: str, value: Array | float) -> None:
+        """Store a number or text, or one for each model."""
+        values = np.asarray(value)
+        if values.dtype.kind not in "UT" and name != "requested":
+            values = layout.as_written(values.astype(float))
+        dims = self.factors + ["estimator"] * (slot.estimator is not None) + ["model"] * values.ndim
+        self._require(name, dims, values.dtype)
+        self._patches.add(name, self.index(slot), 0, values)
+
+    def touch(self, slot: Slot) -> None:
+        """Note that the slot's record has changed."""
+        self._dirty.add(slot)
+
+    def add(self, slot: Slot, trials: range, values: Mapping[str, Floats], failed: Ranges) -> None:
+        """Store these trials, of which some have `failed`."""
+        index, span = self.index(slot), Ranges.span(trials.start, trials.stop)
+        holding = self.holdings.setdefault(slot, Holding.empty(slot))
+        failed = failed if holding.done is not None else Ranges()
+        status = np.full(len(trials), layout.DONE, dtype=np.int8)
+        for run in failed:
+            status[run.start - trials.start : run.stop - trials.start] = layout.FAILED
+        for metric, column in values.items():
+            self.declare(metric, shared=holding.done is None, per_model=column.ndim == 2)
+            stored = layout.as_written(column)
+            if failed:
+                stored[status == layout.FAILED] = np.nan
+            self._patches.add(metric, index, trials.start, stored)
+            holding.written[metric] = (holding.written.get(metric, Ranges()) | span) - failed
+        if holding.done is not None:
+            self._patches.add("status", index, trials.start, status)
+            holding.done, holding.failed = (holding.done | span) - failed, (holding.failed - span) | failed
+
+    def exclude(self, slot: Slot, trials: int) -> None:
+        """Mark as excluded those of the first `trials`, and no others, that have no result."""
+        holding = self.holding(slot)
+        excluded = holding.missing(trials, [])
+        if excluded != holding.excluded:
+            self._fill("status", slot, holding.excluded - excluded, layout.NOT_RUN)
+            self._fill("status", slot, excluded - holding.excluded, layout.EXCLUDED)
+            self.holdings[slot], holding.excluded = holding, excluded
+
+    def clear(self, slots: Sequence[Slot]) -> None:
+        """Delete all that these slots hold, at once."""
+        self.flush()
+        for slot in slots:
+            holding = self.holding(slot)
+            self._fill("status", slot, (holding.done or Ranges()) | holding.failed | holding.excluded, layout.NOT_RUN)
+        self.flush()
+        for slot in slots:
+            for metric in self.metrics(shared=slot.estimator is None):
+                self.clear_metric(slot, metric)
+            for name in self.records[slot].constants if slot in self.records else ():
+                array = self.arrays[name]
+                self._patches.add(
+                    name, self.index(slot), 0, np.full(array.shape[len(self.index(slot)) :], array.fill_value)
+                )
+        self.flush()
+        for slot in slots:
+            self.holdings.pop(slot, None)
+            self.records.pop(slot, None)
+            self.touch(slot)
+        self.flush()
+
+    def clear_metric(self, slot: Slot, metric: str) -> None:
+        """Delete one metric's values. Where there are models, part of a trial may be there unseen."""
+        written = self.holding(slot).written.pop(metric, Ranges())
+        per_model = "model" in layout.dimensions(self.arrays[metric])
+        self._fill(metric, slot, Ranges.span(0, self.attributes["trials"] if per_model else written.stop), np.nan)
+
+    def reopen(self, slot: Slot, trials: Ranges) -> None:
+        """Make those of the trials that failed not run. Their record stays until they have run again."""
+        holding = self.holding(slot)
+        if failed := holding.failed & trials:
+            self._fill("status", slot, failed, layout.NOT_RUN)
+            holding.failed -= failed
+
+    def _fill(self, name: str, slot: Slot, trials: Ranges, value: float) -> None:
+        array, index = self.arrays[name], self.index(slot)
+        for run in trials:
+            shape = (len(run), *array.shape[len(index) + 1 :])
+            self._patches.add(name, index, run.start, np.broadcast_to(np.array(value, array.dtype), shape))
+
+    def flush(self) -> None:
+        for slot in self._dirty:
+            text = self.records[slot].dumps() if slot in self.records else ""
+            self._patches.add(
+                layout.RECORDS[slot.estimator is None],
+                self.index(slot),
+                0,
+                np.array(text, dtype=np.dtypes.StringDType()),
+            )
+        if self._patches:
+            self._store.publish()
+            records = set(layout.RECORDS.values())
+            for names in self.arrays.keys() - records - {"status"}, records, {"status"}:
+                self._patches.write(self.arrays, names)
+        self._patches, self._dirty = Patches(), set()

@@ -1,0 +1,165 @@
+"""What a task provides. The engine and the store know tasks only through this interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+
+from mcsim.arrays import Array, Floats, Function
+from mcsim.errors import InputError
+from mcsim.estimators.members import Members
+from mcsim.formula import Formula
+from mcsim.kernels.lanes import WIDTH
+from mcsim.registry import Component, Parameter, Spec, Varying
+from mcsim.tasks.seeds import Seeds
+
+Signal = Annotated[Formula | Spec, Varying()]
+Values = dict[str, Any]
+"""For each metric, its values (trials,) or (trials, models)."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Something that can be stored.
+
+    A `shared` one belongs to the trial and not to a method. An `exact` one is not random, and has no trials.
+    `spec` is the function that computes one that is not the task's own.
+    """
+
+    name: str
+    about: str = ""
+    shared: bool = False
+    per_model: bool = False
+    exact: bool = False
+    spec: Spec | None = None
+
+
+class Block(ABC):
+    """The data of `size` trials from number `first`, and the work on them that methods share.
+
+    A method is handed the attributes that it names. Those in `per_trial` have the trials on their first axis.
+    """
+
+    per_trial: ClassVar[frozenset[str]]
+    first: int
+    size: int
+
+    @abstractmethod
+    def take(self, trial: int) -> Self:
+        """A block of that trial alone."""
+
+    @abstractmethod
+    def data(self) -> dict[str, Any]:
+        """What `replay` shows of the block's first trial, and what its digest is made from."""
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """A method made ready for one cell: call `run` with a block."""
+
+    spec: Spec
+    run: Callable[[Block], Any]
+
+
+TASKS: dict[str, type["Task"]] = {}
+
+
+class Task(ABC):
+    """One cell's settings, made ready to run trials. A subclass registers itself.
+
+    The keyword-only parameters of `__init__` are the task's study keys, with components as Specs. It checks them,
+    and leaves costly work until first use: it runs for every cell before any trial.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise it whenever the task's data or metrics change beyond rounding."""
+    data_keys: ClassVar[tuple[str, ...]]
+    """The study keys that draw the data. Cells that agree in them see the same data."""
+    method_kinds: ClassVar[tuple[str, ...]] = ("method",)
+    handed: ClassVar[frozenset[str]]
+    """The attributes of its blocks that a method may name."""
+    metrics: ClassVar[tuple[Metric, ...]]
+    default_metrics: ClassVar[tuple[str, ...]] = ("loss", "oracle_loss")
+    open_metrics: ClassVar[bool] = False
+    """Whether methods name their own metrics, by returning them."""
+
+    mcsim_component: ClassVar[Component]
+    """The task as a component whose parameters are its study keys."""
+
+    seeds: Seeds
+    block_size: int
+    """Trials drawn from one generator. It may depend on the data settings alone."""
+    resources: Mapping[str, Any]
+    """What the components among a method's parameters, and its `check`, may name."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            TASKS[cls.name] = cls
+            cls.mcsim_component = Component("task", cls.name, cls, version=cls.version)
+
+    @classmethod
+    def options(cls, component: Component) -> dict[str, Parameter]:
+        """Scenario parameters that this task adds to a method's own."""
+        return {}
+
+    @abstractmethod
+    def draw(self, number: int) -> Block:
+        """The block with that number."""
+
+    @abstractmethod
+    def evaluate(self, block: Any, method: Method, metrics: Collection[str]) -> Values:
+        """Run a method and score it. It may return more than `metrics`, and must return what `unusable` needs."""
+
+    def measure(self, block: Any, metrics: Collection[str]) -> Values:
+        """The shared metrics."""
+        return {}
+
+    def unusable(self, values: Values) -> dict[str, Any]:
+        """For each reason to fail trials, which ones (trials,) it fails."""
+        return {"the fit or its loss is not finite": ~np.isfinite(values["loss"])}
+
+    def check(self, method: Spec, metrics: Collection[str]) -> None:
+        """Refuse a method that makes no sense in this cell, or for these metrics."""
+        method.require(self.handed | {"rng"})
+
+    def members(self) -> Members:
+        """The parameters of each model."""
+        return {}
+
+    def constants(self) -> dict[str, Array | float]:
+        """What is stored of every cell, whatever its metrics: each a number, or one value for each model."""
+        return {f"model_{name}": values for name, values in self.members().items()}
+
+    def exact(self, metrics: Collection[str], method: Spec | None) -> dict[str, Array | float]:
+        """The exact ones among `metrics`: a method's, or without a method the shared ones."""
+        return {}
+
+
+def block_size(n: int, values: int) -> int:
+    """About as many trials of size n as hold that many `values`, and at most 1,008.
+
+    An odd multiple of the kernels' width keeps the rows of an array from competing for the same cache lines.
+    """
+    return WIDTH * (min(values // (n * WIDTH), 63) | 1)
+
+
+def signal_values(signal: Function, x: Floats) -> Floats:
+    """The signal (m,) at the points x, checked."""
+    with np.errstate(all="ignore"):
+        values = np.asarray(signal(x), dtype=float)
+    if values.shape != (len(x),):
+        raise InputError(f"must give one value for each of {len(x)} points, not the shape {values.shape}", key="signal")
+    if not np.isfinite(values).all():
+        bad = np.argmin(np.isfinite(values))
+        raise InputError(f"must be finite, but is {values[bad]} at x = {x[bad]}", key="signal")
+    return values
+
+
+def norm_of(mean_square: float) -> float:
+    """What `normalize` divides a signal by. One that is zero up to rounding, as sin 2πx at n = 2 is, has none."""
+    if not 1e-26 < mean_square < np.inf:
+        raise InputError("cannot be normalized: it is zero on the design, or too large to square", key="signal")
+    return float(np.sqrt(mean_square))

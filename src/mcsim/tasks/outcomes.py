@@ -1,0 +1,89 @@
+"""What running trials gives: values, and failures with their tracebacks."""
+
+import re
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from mcsim.arrays import Bools, Floats
+from mcsim.errors import Failed
+from mcsim.tasks.base import Values
+
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why a trial failed. A `bug` is an exception other than `mcsim.Failed`."""
+
+    error: str
+    traceback: str = ""
+    bug: bool = False
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        report = traceback.TracebackException.from_exception(error)
+        frames = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
+        report.stack = traceback.StackSummary.from_list(frames or report.stack[-1:])
+        message = f"{type(error).__name__}: {error}".removesuffix(": ")
+        return cls(message[:1000], "".join(report.format())[-20_000:], not isinstance(error, Failed))
+
+    @property
+    def kind(self) -> str:
+        """Equal for errors that differ only in the numbers that they mention."""
+        return re.sub(r"-?\d[\da-fx.+-]*", "#", self.error)
+
+
+@dataclass
+class Result:
+    """One method's values over `count` trials from `start`, or the shared metrics'. They are NaN where it failed."""
+
+    start: int
+    count: int
+    values: dict[str, Floats] = field(default_factory=dict)
+    failures: dict[str, tuple[Cause, list[int]]] = field(default_factory=dict)
+    """For each kind of failure, its first cause and its trials."""
+    warnings: dict[str, int] = field(default_factory=dict)
+
+    def record(self, values: Values, rows: slice, first: int) -> None:
+        """Keep those `rows` of a block's values, as the trials from `first`."""
+        place = slice(first - self.start, first - self.start + rows.stop - rows.start)
+        for name, value in values.items():
+            if name not in self.values:
+                self.values[name] = np.full((self.count, *np.shape(value)[1:]), np.nan)
+            self.values[name][place] = value[rows]
+
+    def fail(self, cause: Cause, trials: list[int]) -> None:
+        if trials:
+            self.failures.setdefault(cause.kind, (cause, []))[1].extend(trials)
+            for values in self.values.values():
+                values[np.subtract(trials, self.start)] = np.nan
+
+    def failed(self) -> Bools:
+        """Which of its trials failed."""
+        failed = np.zeros(self.count, dtype=bool)
+        for _, trials in self.failures.values():
+            failed[np.subtract(trials, self.start)] = True
+        return failed
+
+    def shorten(self, count: int) -> None:
+        """Drop the room for trials that were never begun."""
+        self.count, self.values = count, {name: values[:count] for name, values in self.values.items()}
+
+
+@dataclass
+class Outcome:
+    """The trials from `start` to `stop` of a piece: the result of each of its methods, and the shared metrics'.
+
+    `digest` is a few numbers that stand for the cell's first data, if the piece asked for them.
+    """
+
+    start: int
+    stop: int
+    results: list[Result]
+    shared: Result
+    digest: list[float] | None
+    seconds: float

@@ -98,6 +98,7 @@ def _claim_slot(study: Study, stored: StudyWriter, cell: Cell, slot: Slot, metho
     assert cell.setup
     record = stored.records.setdefault(slot, Record(cell.setup.definition, method.definition if method else None))
     _lower(stored, slot, record)
+    record.data = cell.setup.data_key
     record.requested, record.models = max(record.requested, cell.trials), cell.models
     metrics = random_metrics(study, slot)
     returned = record.metrics.keys() - record.metric_definitions.keys() if study.open_metrics else set()

@@ -16,12 +16,13 @@ from mcsim.formula import parse
 from mcsim.registry import Count, File, Spec
 from mcsim.scenario.catalogue import Catalogue
 from mcsim.scenario.grid import Choice, check_name, read_factor, variables_of
+from mcsim.scenario.metrics import read_metrics
 from mcsim.scenario.model import Cell, Study
 from mcsim.scenario.nodes import Node, from_python
 from mcsim.scenario.problems import Problems
 from mcsim.scenario.scope import Scope, Variable
 from mcsim.scenario.values import Reader
-from mcsim.tasks import TASKS, Metric, Setup
+from mcsim.tasks import TASKS, Setup
 from mcsim.tasks.simulation import prepared
 
 T = TypeVar("T")
@@ -70,7 +71,7 @@ class _StudyReader:
             for key in self.own.keys() - known:
                 self.problems.add(self.own[key].error(unknown(f"key of a {self.task.name} study", key, known)))
             with self.problems.collecting():
-                self.metrics = self._metrics()
+                self.metrics, open_metrics = read_metrics(self.task, self.keys, self._reader(Scope({})))
             with self.problems.collecting():
                 self.methods = self._methods()
             with self.problems.collecting():
@@ -88,7 +89,6 @@ class _StudyReader:
             problem = f"nothing uses {factor}, so its cells would all be the same. Use it in a formula or as ${factor}"
             self.problems.add(self.keys["grid"].value[factor].error(f"{problem}, or remove it"))
         levels = {factor: [choice.level for choice in choices] for factor, choices in self.factors.items()}
-        open_metrics = self.task.open_metrics and "metrics" not in self.keys
         written = {
             factor: [json.loads(choice.variables[factor].json()) for choice in choices]
             for factor, choices in self.factors.items()
@@ -117,17 +117,6 @@ class _StudyReader:
             example = {"task": "denoising", "trials": "1000", "methods": "{label: method}"}[key]
             raise self.node.error(f"needs `{key}`. Add a line such as `{key}: {example}`")
         return self.keys[key]
-
-    def _metrics(self) -> tuple[Metric, ...]:
-        known = {metric.name: metric for metric in self.task.metrics}
-        if "metrics" not in self.keys:
-            return tuple(known[name] for name in self.task.default_metrics)
-        if not (entries := self.keys["metrics"].items()):
-            raise self.keys["metrics"].error("is empty, so nothing would be stored. Name a metric, or remove it")
-        for entry in entries:
-            if str(entry.value).lower() not in known:
-                raise entry.error(unknown("metric", entry.plain(), known))
-        return tuple(dict.fromkeys(known[entry.value.lower()] for entry in entries))
 
     def _methods(self) -> dict[str, Node]:
         node = self._required("methods")
@@ -167,6 +156,10 @@ class _StudyReader:
             raise self.keys["grid"].error(f"has {cells:,} cells, and a study may have {MAX_CELLS:,}")
         return factors
 
+    def _reader(self, scope: Scope) -> Reader:
+        context = self.context
+        return Reader(scope, context.catalogue, self.task.name, context.folder, self.problems, context.files)
+
     def _scope(self, choices: Mapping[str, Choice]) -> Scope:
         variables = {"n": Variable(self.keys["n"], None)} if "n" in self.keys and "n" in self.task_keys else {}
         for factor, choice in choices.items():
@@ -193,8 +186,8 @@ class _StudyReader:
         for factors, found in memo.items():
             if (key := tuple(choices[factor].level for factor in factors)) in found:
                 return cast(T, found[key])
-        scope, context = self._scope(choices), self.context
-        value = how(Reader(scope, context.catalogue, self.task.name, context.folder, self.problems, context.files))
+        scope = self._scope(choices)
+        value = how(self._reader(scope))
         if what != "trials":
             self.used |= scope.used
         linked = {

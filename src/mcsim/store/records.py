@@ -22,6 +22,8 @@ class Record:
 
     settings: dict[str, Any]
     method: dict[str, Any] | None = None
+    data: str = ""
+    """Equal for the cells that see the same data, whose trials are therefore paired."""
     requested: int = 0
     metrics: dict[str, int] = field(default_factory=dict)
     """How many trials of each metric are asked for."""

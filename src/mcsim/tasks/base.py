@@ -1,5 +1,6 @@
 """What a task provides. The engine and the store know tasks only through this interface."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -118,8 +119,9 @@ class Task(ABC):
         return {}
 
     def unusable(self, values: Values) -> dict[str, Any]:
-        """For each reason to fail trials, which ones (trials,) it fails."""
-        return {"the fit or its loss is not finite": ~np.isfinite(values["loss"])}
+        """For each reason to fail trials, which ones (trials,) it fails. It runs for every block and method."""
+        loss = values["loss"]
+        return {} if all_finite(loss) else {"the fit or its loss is not finite": ~np.isfinite(loss)}
 
     def check(self, method: Spec, metrics: Collection[str]) -> None:
         """Refuse a method that makes no sense in this cell, or for these metrics."""
@@ -136,6 +138,11 @@ class Task(ABC):
     def exact(self, metrics: Collection[str], method: Spec | None) -> dict[str, Array | float]:
         """The exact ones among `metrics`: a method's, or without a method the shared ones."""
         return {}
+
+
+def all_finite(values: Floats) -> bool:
+    """A quick test, which may also be false for values so large that their sum overflows."""
+    return math.isfinite(np.add.reduce(values))
 
 
 def block_size(n: int, values: int) -> int:

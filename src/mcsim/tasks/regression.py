@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -17,6 +18,11 @@ from mcsim.lazy import lazy
 from mcsim.registry import Component, Default, Kind, NonNegative, Parameter, Spec, build
 from mcsim.tasks.base import Block, Method, Metric, Signal, Task, Values, block_size, norm_of, signal_values
 from mcsim.tasks.seeds import Seeds
+
+
+@lru_cache(maxsize=1024)
+def _without_factor(key: str) -> str:
+    return json.dumps({name: value for name, value in json.loads(key).items() if name != "factor"})
 
 
 class RegressionBlock(Block):
@@ -39,7 +45,7 @@ class RegressionBlock(Block):
         """The method's penalty before its `factor`. Methods that differ only in that share it."""
         if "rng" in method.spec.component.needs:
             return method.run(self)  # type: ignore[no-any-return]
-        key = json.dumps({name: value for name, value in method.spec.definition.items() if name != "factor"})
+        key = _without_factor(method.spec.key)
         if key not in self._penalties:
             self._penalties[key] = method.run(self)
         return self._penalties[key]
@@ -131,8 +137,10 @@ class Regression(Task):
         return values
 
     def unusable(self, values: Values) -> dict[str, Any]:
+        if not (reasons := super().unusable(values)):
+            return {}
         none = values["selected"] < 0
-        others = {reason: failed & ~none for reason, failed in super().unusable(values).items()}
+        others = {reason: failed & ~none for reason, failed in reasons.items()}
         return {"no model is admissible and has a finite criterion": none, **others}
 
     def measure(self, block: RegressionBlock, metrics: Collection[str]) -> Values:

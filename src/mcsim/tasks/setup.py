@@ -1,5 +1,6 @@
 """The settings that all methods of a cell share."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +38,10 @@ class Setup:
         """Equal, under one seed, for setups that see the same data."""
         settings = canonical(self.spec)
         return {key: settings[key] for key in self.task.data_keys if key in settings}
+
+    @lazy
+    def data_key(self) -> str:
+        return hashlib.sha256(json.dumps([self.seed, self.task.name, self.data_settings]).encode()).hexdigest()[:16]
 
     def prepare(self) -> Task:
         """Build the task, or raise InputError at the key that is at fault."""

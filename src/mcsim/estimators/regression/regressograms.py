@@ -68,9 +68,7 @@ class RegressogramFits:
 
     def select(self, penalty: ByPiece | Floats, factor: float = 1) -> Ints:
         """argmin P_nγ(ŝ_m) + factor × pen(m) (trials,) over the admissible models, or −1 if there is none."""
-        if isinstance(penalty, ByPiece):
-            return self.partitions.minimize(ByPiece(self.empirical_risk.values + factor * penalty.values))
-        return self.partitions.minimize(self.partitions.by_model(self.empirical_risk) + factor * penalty)
+        return self.partitions.minimize(self.empirical_risk, penalty, factor)
 
     @lazy
     def fine_residuals(self) -> tuple[Floats, Floats]:

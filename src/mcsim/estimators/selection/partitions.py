@@ -90,11 +90,13 @@ class Partitions:
         """Each trial's value (trials,) for its own model, and NaN where that is −1."""
         return _at(np.ascontiguousarray(quantity.values.T), self.left, self.right, models)
 
-    def minimize(self, criterion: ByPiece | Floats) -> Ints:
-        """The first model (trials,) with the least criterion, or −1 where none is below infinity."""
-        if isinstance(criterion, ByPiece):
-            return _minimize(np.ascontiguousarray(criterion.values.T), self._sides)
-        return _minimize(np.ascontiguousarray(criterion.T), np.array([0, len(self), len(self)]))
+    def minimize(self, risk: ByPiece, penalty: ByPiece | Floats | None = None, factor: float = 1) -> Ints:
+        """The first model (trials,) with the least risk + factor × penalty, or −1 where none is below infinity."""
+        if penalty is None or isinstance(penalty, ByPiece):
+            terms, sides = (risk.values, penalty.values if penalty else np.zeros((1, len(self.sizes)))), self._sides
+        else:
+            terms, sides = (self.by_model(risk), penalty), np.array([0, len(self), len(self)])
+        return _minimize(np.ascontiguousarray(terms[0].T), np.ascontiguousarray(terms[1].T), float(factor), sides)
 
 
 def _equal_bins(count: int, start: int = 0, stop: int = 1, out_of: int = 1) -> Floats:
@@ -157,25 +159,26 @@ def _at(values: Floats, left: Ints, right: Ints, models: Ints) -> Floats:
 
 
 @kernel
-def _least(values: Floats, begin: int, end: int, least: Floats, position: Ints) -> None:
+def _least(risk: Floats, penalty: Floats, factor: float, begin: int, end: int, least: Floats, position: Ints) -> None:
     for t in range(len(least)):
         least[t], position[t] = np.inf if end > begin else 0.0, 0
     for piece in range(begin, end):
         for t in range(len(least)):
-            value, so_far, where = values[piece, t], least[t], position[t]
+            value = risk[piece, t] + factor * (penalty[piece, t] if penalty.shape[1] > 1 else penalty[piece, 0])
+            so_far, where = least[t], position[t]
             least[t] = value if value < so_far else so_far
             position[t] = piece - begin if value < so_far else where
 
 
 @kernel
-def _minimize(values: Floats, sides: Ints) -> Ints:
-    trials = values.shape[1]
+def _minimize(risk: Floats, penalty: Floats, factor: float, sides: Ints) -> Ints:
+    trials = risk.shape[1]
     best, selected, offset = np.full(trials, np.inf), np.full(trials, -1), 0
     least, position = np.empty((2, trials)), np.empty((2, trials), np.int64)
     for side in range(0, len(sides) - 1, 2):
         begin, middle, end = sides[side], sides[side + 1], sides[side + 2]
-        _least(values, begin, middle, least[0], position[0])
-        _least(values, middle, end, least[1], position[1])
+        _least(risk, penalty, factor, begin, middle, least[0], position[0])
+        _least(risk, penalty, factor, middle, end, least[1], position[1])
         rights = max(end - middle, 1)
         for t in range(trials):
             if least[0, t] + least[1, t] < best[t]:

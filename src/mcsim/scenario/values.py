@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import pydantic
 
+from mcsim.data.files import DataFile
 from mcsim.errors import InputError, Location, unknown
 from mcsim.formula import Formula, is_coordinate
 from mcsim.registry import REQUIRED, AtMost, Component, File, Kind, Parameter, Spec, Varying, canonical, component_of
@@ -139,7 +140,8 @@ class Reader:
             bool: self._boolean,
             str: lambda node: _validated(node, node.plain(), str),
             Formula: lambda node: self.scope.formula(node, lambda name: True),
-            File: self._file,
+            File: lambda node: self._file(node, File),
+            DataFile: lambda node: self._file(node, DataFile),
             Any: self._untyped,
         }
         return readers[base](node) if base in readers else _validated(node, self._untyped(node), base)
@@ -183,10 +185,10 @@ class Reader:
             raise node.error(f"must be true or false, not {node.describe()}")
         return node.value
 
-    def _file(self, node: Node) -> File:
+    def _file(self, node: Node, kind: type[File]) -> File:
         path = self.folder / (node.value if isinstance(node.value, Path) else _validated(node, node.plain(), str))
         try:
-            return self.files.get(path) or self.files.setdefault(path, File(str(node.value), path.read_bytes()))
+            return self.files.get(path) or self.files.setdefault(path, kind(str(node.value), path.read_bytes()))
         except OSError as error:
             raise node.error(f"cannot read {path}: {error.strerror}. Paths are relative to the scenario file") from None
 

@@ -32,7 +32,7 @@ class Study:
 
     `written` is what each level stands for, as plain data. `define` tells what the study now says of a cell and
     method that it may no longer list, given each factor's level and what that stands for: the setup and the method,
-    either of them None where it cannot be read.
+    either of them None where it cannot be read. A `provisional` study may yet ask for more trials.
     """
 
     name: str
@@ -45,6 +45,7 @@ class Study:
     seed: int
     written: Mapping[str, list[Any]]
     define: Callable[[Mapping[str, tuple[Level, Any]], str | None], tuple[Setup | None, Spec | None]]
+    provisional: bool = False
 
 
 @dataclass(frozen=True)

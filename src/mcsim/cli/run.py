@@ -5,6 +5,28 @@ from typing import Any
 
 import click
 
+from mcsim.errors import RunError
+
+_HOW_TO_CONTINUE = "What is stored is kept. Run the same command again to continue."
+
+
+def _cluster_options(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    """KEY=VALUE, where the value is YAML: `cores=8`, `job_script_prologue=[module load python]`."""
+    if not pairs:
+        return {}
+    from ruamel.yaml import YAML, YAMLError
+
+    options = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write KEY=VALUE, not {pair!r}")
+        try:
+            options[key] = YAML(typ="safe", pure=True).load(text)
+        except YAMLError:
+            raise click.BadParameter(f"the value of {key} is not valid YAML. Put text in quotes") from None
+    return options
+
 
 @click.command("run")
 @click.argument("scenario")
@@ -14,6 +36,16 @@ import click
 @click.option("--workers", type=click.IntRange(1), help="Cores to use on this machine.  [default: all it may use]")
 @click.option("--scheduler", metavar="ADDRESS", help="Compute on a running Dask scheduler.")
 @click.option("--scheduler-file", metavar="FILE", help="Compute on the Dask scheduler that wrote this file.")
+@click.option("--cluster", metavar="KIND", help="Submit workers as batch jobs: slurm, pbs, sge, lsf, htcondor, ...")
+@click.option("--jobs", type=click.IntRange(1), help="Batch jobs to keep queued or running.  [default: 1]")
+@click.option(
+    "--cluster-option",
+    "cluster_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_cluster_options,
+    help="An option of dask-jobqueue, such as cores=8. May be repeated.",
+)
 @click.option(
     "--wait", type=click.FloatRange(0), default=600, show_default=True, help="Seconds to wait with no worker."
 )
@@ -39,8 +71,10 @@ def command(
         finished = execute(
             scenario, out, studies, trials, Where(**where), reporter, words, redo=redo, retry_failed=retry_failed
         )
+    except RunError as error:
+        raise RunError(f"{error}\n{_HOW_TO_CONTINUE}") from None
     except KeyboardInterrupt:
-        raise KeyboardInterrupt("Finished trials are saved. Run the same command again to continue.") from None
+        raise KeyboardInterrupt(_HOW_TO_CONTINUE) from None
     reporter.notice(f"Results are in {finished.address}")
     click.echo(text_tables(finished.asked()), nl=False)
     if finished.error:

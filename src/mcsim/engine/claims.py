@@ -1,7 +1,9 @@
 """Making room for a study in the store, and recording what is asked for, before any of it is computed."""
 
+import itertools
 from collections.abc import Sequence
 
+from mcsim.arrays import Level
 from mcsim.engine.changes import Change, slot_of
 from mcsim.registry import Spec
 from mcsim.scenario import Cell, Study
@@ -61,22 +63,29 @@ def claim(study: Study, stored: StudyWriter) -> None:
     for metric in study.metrics:
         if not metric.exact:
             stored.declare(metric.name, shared=metric.shared, per_model=metric.per_model)
-    requested = {slot_of(stored, cell, None).levels: cell.trials for cell in study.cells}
-    for cell in study.cells:
-        if cell.setup:
-            for label, method in [(None, None), *cell.methods.items()]:
-                _claim_slot(study, stored, cell, slot_of(stored, cell, label), method)
-    listed = {slot_of(stored, cell, label) for cell in study.cells if cell.setup for label in [None, *cell.methods]}
     for slot, record in stored.records.items():
-        if slot not in listed:
-            _lower(stored, slot, record)
-        requested[slot.levels] = max(requested.get(slot.levels, 0), record.requested)
+        _lower(stored, slot, record)
+    for cell in study.cells:
+        for label, method in [(None, None), *cell.methods.items()] if cell.setup else ():
+            _claim_slot(study, stored, cell, slot_of(stored, cell, label), method)
+    requested = _requested(study, stored)
     for levels, count in requested.items():
         stored.set_constant(Slot(levels, None), "requested", count)
     for cell in study.cells:
         for label in study.estimators:
             slot = slot_of(stored, cell, label)
             stored.exclude(slot, 0 if label in cell.methods else requested[slot.levels])
+
+
+def _requested(study: Study, stored: StudyWriter) -> dict[tuple[Level, ...], int]:
+    """The trials asked of every cell of the store, now or by what it holds."""
+    requested = dict.fromkeys(itertools.product(*(stored.levels[factor] for factor in stored.factors)), 0)
+    for slot, holding in stored.holdings.items():
+        requested[slot.levels] = max(requested[slot.levels], holding.excluded.stop)
+    requested |= {slot_of(stored, cell, None).levels: cell.trials for cell in study.cells}
+    for slot, record in stored.records.items():
+        requested[slot.levels] = max(requested[slot.levels], record.requested)
+    return requested
 
 
 def _lower(stored: StudyWriter, slot: Slot, record: Record) -> None:
@@ -97,9 +106,8 @@ def _lower(stored: StudyWriter, slot: Slot, record: Record) -> None:
 def _claim_slot(study: Study, stored: StudyWriter, cell: Cell, slot: Slot, method: Spec | None) -> None:
     assert cell.setup
     record = stored.records.setdefault(slot, Record(cell.setup.definition, method.definition if method else None))
-    _lower(stored, slot, record)
     record.data = cell.setup.data_key
-    record.requested, record.models = max(record.requested, cell.trials), cell.models
+    record.requested, record.models = max(record.requested, cell.trials) if method else 0, cell.models
     metrics = random_metrics(study, slot)
     returned = record.metrics.keys() - record.metric_definitions.keys() if study.open_metrics else set()
     for name in returned.union(metric.name for metric in metrics):

@@ -1,7 +1,7 @@
 """Getting a Dask client: the caller's, one to a running scheduler, or one to a cluster that mcsim starts."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,7 @@ import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
+from mcsim.engine.jobs import submitted
 from mcsim.errors import InputError, RunError
 
 
@@ -42,13 +43,12 @@ class Where:
             raise InputError("the number of workers or jobs must be at least 1")
 
 
+@dataclass(frozen=True)
 class Connection:
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    """`tend` is called about every second, and tells whether more workers are known to be on their way."""
 
-    def tend(self) -> bool:
-        """Called every second or so. Tells whether more workers are known to be on their way."""
-        return False
+    client: Client
+    tend: Callable[[], bool] = lambda: False
 
 
 @contextmanager
@@ -59,6 +59,12 @@ def connect(where: Where) -> Iterator[Connection]:
         scheduler, file = dask.config.get("scheduler-address", None), dask.config.get("scheduler-file", None)
     if where.client:
         yield Connection(where.client)
+    elif where.cluster:
+        with (
+            submitted(where.cluster, where.jobs or 1, where.cluster_options) as jobs,
+            Client(jobs.cluster, set_as_default=False) as client,
+        ):
+            yield Connection(client, jobs.tend)
     elif scheduler or file:
         with _client_of(scheduler, file) as client:
             yield Connection(client)

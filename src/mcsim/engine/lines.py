@@ -71,7 +71,7 @@ class Line:
             if failure.cause.bug:
                 demand.bugs |= failure.trials & holding.failed & settled
         demand.proven |= method is None or bool((settled & ((holding.done or Ranges()) | holding.failed)) - demand.bugs)
-        demand.add(Ranges.of(whole))
+        demand.add(trials if demand.broken else Ranges.of(whole))
 
     def _ready(self, demand: Demand) -> Ranges:
         """Users' code gets past its probation only once one trial of it has not raised."""

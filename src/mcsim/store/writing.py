@@ -85,9 +85,9 @@ class StoreWriter:
         return sum(study.buffered for study in self._studies.values()) > _MOST_BUFFERED
 
     def flush(self) -> None:
+        self.publish()
         for study in self._studies.values():
             study.flush()
-        self.publish()
 
     def publish(self) -> None:
         """Show readers the present shapes and attributes."""

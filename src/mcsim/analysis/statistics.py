@@ -1,83 +1,133 @@
-"""Statistics of one cell and method, each with its Monte Carlo standard error. With one trial that is NaN."""
+"""The statistics, and which metrics each applies to. Those against a truth follow Morris, White & Crowther (2019)."""
 
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from mcsim.analysis.estimates import Estimate, Sample
+from mcsim.analysis.view import POSITIONS
 from mcsim.arrays import Floats
+from mcsim.errors import InputError, unknown
 
-
-class Figure(NamedTuple):
-    value: float
-    mcse: float
-
-
-class Sample:
-    """The trials that count, with the `partner` value of each where a statistic compares two metrics."""
-
-    def __init__(self, values: Floats, partner: Floats | None = None) -> None:
-        self.values, self.partner, self.size = values, values if partner is None else partner, len(values)
-
-    @cached_property
-    def _sorted(self) -> Floats:
-        return np.sort(self.values)
-
-    def quantile(self, p: float) -> float:
-        """NumPy's default quantile."""
-        below, share = divmod(p * (self.size - 1), 1)
-        low, high = self._sorted[int(below)], self._sorted[int(below) + (share > 0)]
-        return float(low if low == high else low + share * (high - low))
-
-    def sparsity(self, p: float) -> float:
-        """1/density at the p-quantile, from the order statistics that bound a 95% interval for it."""
-        reach = 1.96 * np.sqrt(p * (1 - p) / self.size)
-        low, high = max(p - reach, 0), min(p + reach, 1)
-        return (self.quantile(high) - self.quantile(low)) / (high - low) if self.size > 1 else np.nan
-
-
-def mean(sample: Sample) -> Figure:
-    spread = sample.values.std(ddof=1) if sample.size > 1 else np.nan
-    return Figure(sample.values.mean(), spread / np.sqrt(sample.size))
-
-
-def median(sample: Sample) -> Figure:
-    return Figure(sample.quantile(0.5), sample.sparsity(0.5) / (2 * np.sqrt(sample.size)))
-
-
-def iqr(sample: Sample) -> Figure:
-    low, high = sample.sparsity(0.25), sample.sparsity(0.75)
-    variance = (3 * low**2 + 3 * high**2 - 2 * low * high) / (16 * sample.size)
-    return Figure(sample.quantile(0.75) - sample.quantile(0.25), np.sqrt(variance))
-
-
-def ratio_of_means(sample: Sample) -> Figure:
-    """The standard error is the delta method's, on the paired trials."""
-    denominator = sample.partner.mean()
-    ratio = sample.values.mean() / denominator
-    return Figure(ratio, mean(Sample(sample.values - ratio * sample.partner)).mcse / abs(denominator))
-
-
-def mean_of_ratios(sample: Sample) -> Figure:
-    return mean(Sample(sample.values / sample.partner))
+LOWEST, HIGHEST = -math.inf, math.inf
+COSTS = ("loss", "error", "seconds")
+"""The metrics of which less is known to be better."""
 
 
 @dataclass(frozen=True)
 class Statistic:
-    """One that compares is filed under `metric` and needs the variable `partner` too. Any other suits every metric."""
+    """`compute` is given a sample and its columns: the variables that it `needs`, or with none the metric itself.
 
-    compute: Callable[[Sample], Figure]
-    metric: str | None = None
-    partner: str | None = None
+    It is filed under the first of `under` that is stored, or else its first variable. The best method is the one
+    nearest to the `ideal`. One that is `typical` tells how large a metric is.
+    """
 
+    title: str
+    compute: Callable[..., Estimate]
+    needs: tuple[str, ...] = ()
+    ideal: float | None = None
+    under: tuple[str, ...] = ()
+    typical: bool = False
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A statistic of one metric of a study."""
+
+    metric: str
+    name: str
+    statistic: Statistic
+    variables: tuple[str, ...]
+
+    def estimate(self, sample: Sample) -> Estimate:
+        return self.statistic.compute(sample, *sample.columns)
+
+    @property
+    def ideal(self) -> float | None:
+        return LOWEST if self.statistic.typical and self.metric in COSTS else self.statistic.ideal
+
+    @property
+    def title(self) -> str:
+        if self.statistic.needs:
+            estimand = self.variables[0].removesuffix(self.statistic.needs[0]).removesuffix("_")
+            return self.statistic.title + (f" of {estimand}" if estimand else "")
+        return f"{self.statistic.title} {self.metric}"
+
+
+def _ratio_of_means(sample: Sample, above: Floats, below: Floats) -> Estimate:
+    return sample.ratio(sample.mean(above), sample.mean(below))
+
+
+def _mse(sample: Sample, estimate: Floats, truth: Floats) -> Estimate:
+    return sample.mean((estimate - truth) ** 2)
+
+
+def _model_se(sample: Sample, se: Floats) -> Estimate:
+    return sample.mean(se**2).root()
+
+
+def _se_ratio(sample: Sample, estimate: Floats, truth: Floats, se: Floats) -> Estimate:
+    return sample.ratio(_model_se(sample, se), sample.sd(estimate - truth))
+
+
+def _coverage(sample: Sample, lower: Floats, upper: Floats, truth: Floats) -> Estimate:
+    return sample.proportion((lower <= truth) & (truth <= upper))
+
+
+def _exact(sample: Sample, value: Floats) -> Estimate:
+    zero = np.zeros(value.shape)
+    return Estimate(value, zero, lambda: zero)
+
+
+_LOSSES, _ERROR, _ESTIMATE = ("loss", "oracle_loss"), ("estimate", "true_value"), ("estimate",)
 
 STATISTICS = {
-    "mean": Statistic(mean),
-    "median": Statistic(median),
-    "iqr": Statistic(iqr),
-    "oracle_ratio": Statistic(ratio_of_means, "loss", "oracle_loss"),
-    "mean_oracle_ratio": Statistic(mean_of_ratios, "loss", "oracle_loss"),
-    "penalty_ratio": Statistic(ratio_of_means, "penalty", "ideal_penalty"),
+    "mean": Statistic("mean", Sample.mean, typical=True),
+    "sd": Statistic("standard deviation of", Sample.sd),
+    "median": Statistic("median", lambda sample, _: sample.quantile(0.5), typical=True),
+    "iqr": Statistic("IQR of", lambda sample, _: sample.iqr()),
+    "oracle_ratio": Statistic("oracle ratio", _ratio_of_means, _LOSSES, LOWEST),
+    "mean_oracle_ratio": Statistic("mean of loss / oracle loss", lambda s, a, b: s.mean(a / b), _LOSSES, LOWEST),
+    "penalty_ratio": Statistic("penalty / ideal penalty", _ratio_of_means, ("penalty", "ideal_penalty"), 1),
+    "bias": Statistic("bias", lambda s, estimate, truth: s.mean(estimate - truth), _ERROR, 0),
+    "empirical_se": Statistic("empirical SE", lambda s, estimate, truth: s.sd(estimate - truth), _ERROR, LOWEST),
+    "model_se": Statistic("model SE", _model_se, ("se",), under=_ESTIMATE),
+    "se_ratio": Statistic("model SE / empirical SE", _se_ratio, (*_ERROR, "se"), 1),
+    "mse": Statistic("MSE", _mse, _ERROR, LOWEST),
+    "rmse": Statistic("RMSE", lambda *arguments: _mse(*arguments).root(), _ERROR, LOWEST),
+    "coverage": Statistic("coverage", _coverage, ("lower", "upper", "true_value"), under=_ESTIMATE),
+    "width": Statistic("interval width", lambda s, low, high: s.mean(high - low), ("lower", "upper"), under=_ESTIMATE),
+    "power": Statistic("power", lambda s, p, level: s.proportion(p <= level), ("p_value", "test_level")),
+    # For each model, the share of trials whose position is that model.
+    "frequency": Statistic("frequency of", lambda s, position, model: s.proportion(position == model)),
+    "exact": Statistic("exact", _exact),
 }
+
+
+def statistic_named(name: str) -> Statistic:
+    """One of `STATISTICS`, or a percentile such as `q90` or `q2.5`."""
+    if (match := re.fullmatch(r"q(\d\d?(\.\d+)?)", name)) and (percent := float(match[1])):
+        if match[1].startswith("0."):
+            raise InputError(f"quantiles are in per cent: write q{percent * 100:g}, or q0{match[1]} for {percent}%")
+        return Statistic(f"{percent:g}% quantile of", lambda sample, _: sample.quantile(percent / 100), typical=True)
+    if name not in STATISTICS:
+        raise InputError(unknown("statistic", name, STATISTICS) + " A percentile is written as q90.")
+    return STATISTICS[name]
+
+
+def measure(metric: str, name: str, stored: Collection[str], *, exact: bool = False) -> Measure | None:
+    """The statistic of that metric, or None if it does not apply to it among these `stored` variables."""
+    statistic = statistic_named(name)
+    if exact != (name == "exact") or (name == "frequency" and metric not in POSITIONS):
+        return None
+    if not statistic.needs:
+        return Measure(metric, name, statistic, (metric,))
+    roles = [*statistic.under, statistic.needs[0]]
+    for prefix in (metric.removesuffix(role) for role in roles if metric == role or metric.endswith(f"_{role}")):
+        variables = tuple(role if role == "test_level" else prefix + role for role in statistic.needs)
+        if all(v in stored for v in variables) and metric == next(prefix + r for r in roles if prefix + r in stored):
+            return Measure(metric, name, statistic, variables)
+    return None

@@ -1,80 +1,111 @@
 """The tidy summary: one figure a row."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from mcsim.analysis.statistics import STATISTICS, Figure, Sample
-from mcsim.arrays import Bools, Floats
+from mcsim.analysis.comparing import Reference, Versus, compare, comparisons, reference_in, split_comparison
+from mcsim.analysis.measuring import Figures, figures_of, measures
+from mcsim.analysis.statistics import statistic_named
+from mcsim.analysis.view import ESTIMATOR, MODEL, View
 from mcsim.errors import InputError, unknown
-from mcsim.store import DONE, EXCLUDED, FAILED
 
-FIGURE_COLUMNS = ["metric", "statistic", "value", "mcse", "trials", "failed"]
-
-
-def metrics_of(study: xr.Dataset) -> list[str]:
-    return [str(name) for name, values in study.data_vars.items() if "trial" in values.dims and name != "status"]
+FIGURE_COLUMNS = {"metric": object, "statistic": object, "value": float, "mcse": float, "trials": int, "failed": int}
 
 
-def summarize_studies(
-    studies: dict[str, xr.Dataset], metrics: Collection[str] = (), statistics: Collection[str] = ()
-) -> pd.DataFrame:
-    """All figures that apply, or those of the named metrics and statistics."""
-    stored = dict.fromkeys(metric for study in studies.values() for metric in metrics_of(study))
-    for kind, names, known in ("metric", metrics, stored), ("statistic", statistics, STATISTICS):
-        for name in set(names).difference(known):
-            raise InputError(unknown(kind, name, known))
-    rows = [row for name, study in studies.items() for row in _rows(name, study, metrics, statistics or STATISTICS)]
-    factors = dict.fromkeys(factor for study in studies.values() for factor in study.attrs["factors"])
-    model = ["model"] * any("model" in row for row in rows)
-    frame = pd.DataFrame(rows, columns=["study", *factors, "estimator", *model, *FIGURE_COLUMNS], dtype=object)
-    return frame.astype({"value": float, "mcse": float, "trials": int, "failed": int}).infer_objects()
+@dataclass(frozen=True)
+class Question:
+    """What to summarise. With no `metrics` or no `statistics`, all that apply."""
+
+    metrics: Collection[str] = ()
+    statistics: Collection[str] = ()
+    versus: Versus | None = None
+
+    def studies(self, views: Sequence[View]) -> list[tuple[View, Reference | None]]:
+        """The studies that have what is compared with. A name that means nothing in any study is refused."""
+        stored = [metric for view in views for metric in (*view.metrics, *view.derived)]
+        for metric in self.metrics:
+            if metric not in stored:
+                raise InputError(unknown("metric", metric, dict.fromkeys(stored)))
+        chosen: list[tuple[View, Reference | None]] = []
+        errors = []
+        for view in views:
+            try:
+                chosen.append((view, None if self.versus is None else reference_in(view, self.versus)))
+            except InputError as error:
+                errors.append(f"study {view.name}: {error}")
+        if errors and not chosen:
+            raise InputError("\n".join(errors))
+        for name in self.statistics:
+            self._check_applies(name, [view for view, _ in chosen])
+        return chosen
+
+    def _check_applies(self, name: str, views: Sequence[View]) -> None:
+        find = measures if self.versus is None else comparisons
+        statistic = statistic_named(name if self.versus is None else split_comparison(name)[0])
+        if views and not any(find(view, metric, [name]) for view in views for metric in self.metrics or view.metrics):
+            needs = f" It needs {' and '.join(statistic.needs)}." if statistic.needs else ""
+            raise InputError(f"{name} does not apply to {', '.join(self.metrics) or 'any stored metric'}.{needs}")
+
+    def answer(self, view: View, reference: Reference | None, metrics: Collection[str] = ()) -> list[Figures]:
+        metrics, statistics = dict.fromkeys(metrics or self.metrics or view.metrics), dict.fromkeys(self.statistics)
+        if reference:
+            return compare(view, [one for name in metrics for one in comparisons(view, name, statistics)], reference)
+        return figures_of(view, [one for name in metrics for one in measures(view, name, statistics)])
 
 
-def _rows(
-    name: str, study: xr.Dataset, metrics: Collection[str], statistics: Collection[str]
-) -> Iterator[dict[str, Any]]:
-    """Only the first `requested` trials count, and of those the ones that are done."""
-    factors = study.attrs["factors"]
-    study = study.expand_dims([dim for dim in [*factors, "estimator"] if dim not in study.dims])
-    names = metrics_of(study)
-    for index in np.ndindex(*(study.sizes[factor] for factor in factors)):
-        cell = study.isel(dict(zip(factors, index, strict=True)))
-        cell = cell.isel(trial=slice(int(cell["requested"].max())))
-        levels = {"study": name} | {factor: cell[factor].item() for factor in factors}
-        cell = cell[["status", *names]].load()
-        shared = {metric: cell[metric].values for metric in names if "estimator" not in cell[metric].dims}
-        for position, label in enumerate(cell["estimator"].values):
-            status = cell["status"].values[position]
-            if not len(status) or (status == EXCLUDED).all():
-                continue
-            own = {metric: cell[metric].values[position] for metric in names if metric not in shared}
-            for metric in own.keys() & (metrics or names):
-                for row in _figures(metric, own | shared, status == DONE, statistics):
-                    yield {**levels, "estimator": label, **row, "failed": int((status == FAILED).sum())}
-        for metric in shared.keys() & (metrics or names):
-            for row in _figures(metric, shared, np.ones(cell.sizes["trial"], dtype=bool), statistics):
-                yield {**levels, "estimator": None, **row, "failed": 0}
+def tidy(views: Sequence[View], question: Question) -> pd.DataFrame:
+    """Levels keep their own types, in columns of objects."""
+    studies = question.studies(views)
+    frames = [
+        _frame(view, found, reference) for view, reference in studies if (found := question.answer(view, reference))
+    ]
+    factors = dict.fromkeys(factor for view, _ in studies for factor in view.factors)
+    model = ["model"] * any("model" in frame for frame in frames)
+    columns = ["study", *factors, "estimator", *model, *FIGURE_COLUMNS, *["versus", "paired"] * bool(question.versus)]
+    whole = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    return whole.reindex(columns=columns).astype(FIGURE_COLUMNS)
 
 
-def _figures(
-    metric: str, values: dict[str, Floats], done: Bools, statistics: Collection[str]
-) -> Iterator[dict[str, Any]]:
-    for model in np.ndindex(values[metric].shape[1:]):
-        samples: dict[str | None, Sample] = {}
-        for name in statistics:
-            statistic = STATISTICS[name]
-            if statistic.metric not in (None, metric) or statistic.partner not in (None, *values):
-                continue
-            if statistic.partner not in samples:
-                columns = [values[key][:, *model] for key in (metric, statistic.partner) if key]
-                counts = done & ~np.isnan(columns).any(axis=0)
-                samples[statistic.partner] = Sample(*(column[counts] for column in columns))
-            sample = samples[statistic.partner]
-            with np.errstate(all="ignore"):
-                figure = statistic.compute(sample) if sample.size else Figure(np.nan, np.nan)
-            position = {"model": model[0]} if model else {}
-            yield {**position, "metric": metric, "statistic": name, **figure._asdict(), "trials": sample.size}
+def _frame(view: View, found: Sequence[Figures], reference: Reference | None) -> pd.DataFrame:
+    """In the order of cells, methods, metrics, models and statistics. Shared metrics follow the methods'."""
+
+    def each(values: Sequence[Any], dtype: type = object) -> Any:
+        return np.repeat(np.array(values, dtype=dtype), [len(figures.slots) for figures in found])
+
+    slots = np.concatenate([figures.slots for figures in found])
+    shared, per_model = each([f.shared for f in found], bool), each([f.per_model for f in found], bool)
+    columns = {axis: np.array(view.levels[axis], dtype=object)[slots[:, i]] for i, axis in enumerate(view.axes)}
+    columns["estimator"][shared], columns["model"][~per_model] = None, None
+    if not per_model.any():
+        del columns["model"]
+    metrics = [figures.measure.metric for figures in found]
+    columns |= {
+        "study": each([view.name] * len(found)),
+        "metric": each(metrics),
+        "statistic": each([f.name for f in found]),
+    }
+    for name in ["value", "mcse", "trials", "failed", *["paired"] * bool(reference)]:
+        columns[name] = np.concatenate([getattr(figures, name) for figures in found])
+    if reference:
+        columns["versus"] = each([reference.text] * len(found))
+    rank = each([metrics.index(metric) for metric in metrics], int)
+    order = np.lexsort([slots[:, MODEL], rank, slots[:, ESTIMATOR], shared, *slots.T[:ESTIMATOR][::-1]])
+    return pd.DataFrame({name: pd.Series(values[order], dtype=values.dtype) for name, values in columns.items()})
+
+
+def csv(frame: pd.DataFrame) -> str:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    frame = frame.copy()
+    for name in frame.select_dtypes(object):
+        risky = [text for text in frame[name].unique() if isinstance(text, str) and _is_formula(text)]
+        frame[name] = frame[name].replace({text: f"'{text}" for text in risky}) if risky else frame[name]
+    return frame.to_csv(index=False, lineterminator="\n")
+
+
+def _is_formula(text: str) -> bool:
+    return bool(re.match(r"\s*[=+@-]|[\t\r]", text)) and not re.fullmatch(r"[+-][\d.]+(e[+-]?\d+)?", text)

@@ -1,7 +1,7 @@
 """The Python interface. The command line is a thin layer over it."""
 
 from mcsim.api.replaying import replay
-from mcsim.api.results import IncompleteWarning, load, summarize
+from mcsim.api.results import IncompleteWarning, load, summarize, tabulate
 from mcsim.api.running import run
 
-__all__ = ["IncompleteWarning", "load", "replay", "run", "summarize"]
+__all__ = ["IncompleteWarning", "load", "replay", "run", "summarize", "tabulate"]

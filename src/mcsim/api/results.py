@@ -7,10 +7,14 @@ from collections.abc import Collection
 import pandas as pd
 import xarray as xr
 
-from mcsim.analysis.summary import summarize_studies
-from mcsim.errors import InputError, unknown
+from mcsim.analysis.comparing import Versus
+from mcsim.analysis.summary import Question, tidy
+from mcsim.analysis.tables import Layout, formatted
+from mcsim.analysis.view import Results, views_of
 from mcsim.store import Address
 from mcsim.store.reading import open_tree
+
+Names = str | Collection[str]
 
 
 class IncompleteWarning(UserWarning):
@@ -26,20 +30,31 @@ def load(store: str | os.PathLike[str]) -> xr.DataTree:
     return tree
 
 
-def studies_in(results: xr.DataTree | xr.Dataset, names: Collection[str] = ()) -> dict[str, xr.Dataset]:
-    """A store's studies, or those `names`, or a single study, by name."""
-    if isinstance(results, xr.DataTree) and "status" not in results.data_vars:
-        studies = {name: child.to_dataset() for name, child in results.children.items()}
-    else:
-        studies = {results.attrs["name"]: results.to_dataset() if isinstance(results, xr.DataTree) else results}
-    for name in set(names).difference(studies):
-        raise InputError(unknown("study", name, studies))
-    return {name: study for name, study in studies.items() if not names or name in names}
-
-
 def summarize(
-    results: xr.DataTree | xr.Dataset, *, metric: str | Collection[str] = (), statistic: str | Collection[str] = ()
+    results: Results, *, metric: Names = (), statistic: Names = (), versus: Versus | None = None
 ) -> pd.DataFrame:
-    """One figure a row, with its Monte Carlo standard error, for a store's tree or for one study."""
-    metrics, statistics = ([names] if isinstance(names, str) else names for names in (metric, statistic))
-    return summarize_studies(studies_in(results), metrics, statistics)
+    """One figure a row, with its Monte Carlo standard error, for a store's tree or for one study, sliced or not.
+
+    `versus` is a method's label, `"C=1"` or `{"C": 1}`. The figures are then paired comparisons with that.
+    """
+    return tidy(views_of(results), Question(_names(metric), _names(statistic), versus)).infer_objects()
+
+
+def tabulate(
+    results: Results,
+    *,
+    metric: Names = (),
+    statistic: Names = (),
+    versus: Versus | None = None,
+    rows: Names = (),
+    columns: Names = (),
+    best: str | None = None,
+    format: str = "text",
+) -> str:
+    """The tables of `mcsim summary`, as text, csv, markdown, latex or html."""
+    question, layout = Question(_names(metric), _names(statistic), versus), Layout(_names(rows), _names(columns), best)
+    return formatted(views_of(results), question, layout, format)
+
+
+def _names(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

@@ -3,28 +3,55 @@
 import click
 
 
+def _listed(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name.strip() for value in values for name in value.split(",") if name.strip())
+
+
 @click.command("summary")
 @click.argument("store")
 @click.option("--study", "studies", multiple=True, metavar="NAME", help="Only this study. May be repeated.")
 @click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Only this metric. May be repeated.")
-@click.option("--statistic", "statistics", multiple=True, metavar="NAME", help="Only this statistic. May be repeated.")
-@click.option("--format", "form", type=click.Choice(["text", "csv"]), default="text", show_default=True)
+@click.option(
+    "--statistic",
+    "statistics",
+    multiple=True,
+    callback=_listed,
+    metavar="NAMES",
+    help="Such as mean, sd, median, iqr, q90, oracle_ratio, frequency, bias, rmse, coverage or power.",
+)
+@click.option("--versus", metavar="METHOD|FACTOR=LEVEL", help="Give paired differences, ratios and win rates.")
+@click.option("--rows", multiple=True, callback=_listed, metavar="NAMES", help="Factors, method, model or statistic.")
+@click.option("--columns", multiple=True, callback=_listed, metavar="NAMES", help="As --rows, such as n,method.")
+@click.option("--best", type=click.Choice(["lowest", "highest", "none"]), help="Which mean or quantile to mark.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "csv", "markdown", "latex", "html"]),
+    default="text",
+    show_default=True,
+)
 def command(
-    store: str, studies: tuple[str, ...], metrics: tuple[str, ...], statistics: tuple[str, ...], form: str
+    store: str,
+    studies: tuple[str, ...],
+    metrics: tuple[str, ...],
+    statistics: tuple[str, ...],
+    versus: str | None,
+    rows: tuple[str, ...],
+    columns: tuple[str, ...],
+    best: str | None,
+    form: str,
 ) -> None:
     """Print tables of all that a store holds."""
-    from mcsim.analysis.summary import summarize_studies
-    from mcsim.analysis.tables import text_tables
-    from mcsim.api.results import studies_in
+    from mcsim.analysis.summary import Question
+    from mcsim.analysis.tables import Layout, formatted
+    from mcsim.analysis.view import views_of
     from mcsim.api.status import shortcomings
     from mcsim.store import Address
     from mcsim.store.reading import open_tree
 
     address = Address(store)
-    chosen = studies_in(open_tree(address), studies)
+    views = views_of(open_tree(address), studies)
+    tables = formatted(views, Question(metrics, statistics, versus), Layout(rows, columns, best), form)
     for notice in shortcomings(address, studies):
         click.echo(notice, err=True)
-    click.echo(
-        summarize_studies(chosen, metrics, statistics).to_csv(index=False) if form == "csv" else text_tables(chosen),
-        nl=False,
-    )
+    click.echo(tables, nl=False)

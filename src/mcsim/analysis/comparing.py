@@ -1,0 +1,228 @@
+"""Comparing methods, or a factor's levels, on the trials where both succeeded."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from mcsim.analysis.estimates import Estimate, Sample
+from mcsim.analysis.labels import label
+from mcsim.analysis.measuring import Batch, Figures, counts_of, measures, slots_of
+from mcsim.analysis.statistics import STATISTICS, Measure, statistic_named
+from mcsim.analysis.trials import Trials
+from mcsim.analysis.view import ESTIMATOR, POSITIONS, View, gather
+from mcsim.arrays import Array, Bools, Floats, Ints, Level
+from mcsim.errors import InputError, unknown
+
+Versus = str | Mapping[str, Any]
+
+PLAIN, TIED, BEST = range(3)
+LEVEL = 0.05
+"""Of the test against the best method. It is shared among a cell's comparisons (Bonferroni)."""
+
+_OF_MEANS = ("difference", "ratio", "win_rate")
+_AGAINST_TRUTH = ("bias_difference", "rmse_ratio", "coverage_difference", "width_ratio", "power_difference")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What is compared with: its position along one or more axes."""
+
+    text: str
+    positions: dict[str, int]
+
+
+def reference_in(view: View, versus: Versus) -> Reference:
+    """For a method's label, `factor=level`, or a mapping from factors to levels."""
+    if isinstance(versus, str):
+        factor, equals, level = (part.strip() for part in versus.partition("="))
+        is_method = versus in view.levels["estimator"] or not equals
+        versus = {"estimator": versus} if is_method else {factor: level}
+    positions = {axis: position_of(view, axis, level) for axis, level in versus.items()}
+    words = {axis: label(view.levels[axis][position]) for axis, position in positions.items()}
+    return Reference(
+        ", ".join(word if axis == "estimator" else f"{axis}={word}" for axis, word in words.items()), positions
+    )
+
+
+def position_of(view: View, axis: str, wanted: Any) -> int:
+    """Where a factor has the level that is `wanted`, or that is written so."""
+    if axis not in view.axes[:-1]:
+        raise InputError(unknown("factor", axis, view.factors))
+    levels = view.levels[axis]
+    for position, level in [*enumerate(levels), *enumerate(map(_spelling, levels))]:
+        if level in (wanted, _spelling(wanted)):
+            return position
+    raise InputError(unknown("method" if axis == "estimator" else f"level of {axis}", wanted, map(label, levels)))
+
+
+def _spelling(level: Level) -> Level:
+    """The same for 1, 1.0 and "1e0", and for True and "true"."""
+    try:
+        return float(f"{float(str(level)):.12g}")
+    except ValueError:
+        return str(level).lower() if str(level).lower() in ("true", "false") else str(level)
+
+
+def comparisons(view: View, metric: str, statistics: Collection[str] = ()) -> list[tuple[Measure, str]]:
+    """Each measure to compare, with `difference`, `ratio` or `win_rate`. Those three alone are of the mean."""
+    if metric not in view.metrics and metric not in view.derived:
+        return []
+    if not statistics:
+        if metric in POSITIONS:
+            return []
+        statistics = _AGAINST_TRUTH if comparisons(view, metric, _AGAINST_TRUTH) else _OF_MEANS
+        statistics = [*statistics, *["win_rate"] * bool(measures(view, metric, ["bias"]))]
+    found: list[tuple[Measure, str]] = []
+    for name in statistics:
+        base, kinds = split_comparison(name)
+        if name == "win_rate":  # An estimate wins by being nearer to the truth.
+            own = (measures(view, metric, ["mse"]) or measures(view, metric, ["mean"]))[:1]
+        else:
+            own = measures(view, metric, ["mean", "exact"] if name in _OF_MEANS else [base])
+        found += [(one, kind) for one in own for kind in kinds if one.name != "frequency"]
+    return list(dict.fromkeys(found))
+
+
+def split_comparison(name: str) -> tuple[str, tuple[str, ...]]:
+    """The statistic and the kinds of comparison that a name such as `median_ratio`, or `median`, asks for."""
+    if name in _OF_MEANS:
+        return "mean", (name,)
+    base, _, kind = name.rpartition("_")
+    if name in STATISTICS or kind not in _OF_MEANS[:2]:
+        statistic_named(name)
+        return name, _OF_MEANS[:2]
+    statistic_named(base)
+    return base, (kind,)
+
+
+@np.errstate(all="ignore")
+def compare(view: View, wanted: Sequence[tuple[Measure, str]], reference: Reference) -> list[Figures]:
+    """Each slot against the reference's. `failed` counts the trials in which either failed."""
+    found = []
+    for metric in dict.fromkeys(measure.metric for measure, _ in wanted):
+        if "estimator" in reference.positions and not view.has(metric, "estimator"):
+            continue
+        slots, others = _opposed(view, metric, reference)
+        own = [(measure, kind) for measure, kind in wanted if measure.metric == metric]
+        names = [
+            kind if one.name in ("mean", "exact") or kind == "win_rate" else f"{one.name}_{kind}" for one, kind in own
+        ]
+        blanks = [Figures.blank(view, measure, slots, name) for (measure, _), name in zip(own, names, strict=True)]
+        paired = (
+            view.share_data(slots, others) if reference.positions.keys() - {"estimator"} else np.ones(len(slots), bool)
+        )
+        present = np.ones(len(slots), dtype=bool)
+        for rows, ours, theirs in _pairs(view, metric, slots, others):
+            present[rows] = ours.present & theirs.present
+            for figures, (measure, kind) in zip(blanks, own, strict=True):
+                figures.paired[rows] = paired[rows]
+                figures.fill(
+                    rows, *_compared(measure, kind, ours, theirs, paired[rows, None]), ours.failed | theirs.failed
+                )
+        found += [figures.where(present) for figures in blanks]
+    return found
+
+
+def _opposed(view: View, metric: str, reference: Reference) -> tuple[Ints, Ints]:
+    """The slots that have something to be compared with, and that. A model is compared only with the same model."""
+    slots = slots_of(view, metric)
+    others = slots.copy()
+    for axis, position in reference.positions.items():
+        others[:, view.axes.index(axis)] = position
+    keep = (slots != others).any(axis=1)
+    for name in view.descriptors if view.has(metric, "model") else ():
+        ours, theirs = (gather(view.table(name), side) for side in (slots, others))
+        keep &= (ours == theirs) | ((ours != ours) & (theirs != theirs))
+    return slots[keep], others[keep]
+
+
+def _pairs(view: View, metric: str, slots: Ints, others: Ints) -> Iterator[tuple[Ints, Batch, Batch]]:
+    trials = Trials(view, metric)
+    for rows, count in trials.batches(
+        slots, np.maximum(counts_of(view, metric, slots), counts_of(view, metric, others))
+    ):
+        yield rows, Batch(trials, metric, slots[rows], count), Batch(trials, metric, others[rows], count)
+
+
+def _common(measure: Measure, ours: Batch, theirs: Batch) -> tuple[Sample, Sample]:
+    one, other = ours.sample(measure), theirs.sample(measure)
+    if np.array_equal(one.counts, other.counts):
+        return one, other
+    return Sample(one.columns, other.counts & one.counts), Sample(other.columns, other.counts & one.counts)
+
+
+def _compared(measure: Measure, kind: str, ours: Batch, theirs: Batch, paired: Bools) -> tuple[Estimate, Ints]:
+    """The comparison, and how many trials it rests on. Independent cells each use all their trials."""
+    one, other = _common(measure, ours, theirs)
+    if kind == "win_rate":
+        a, b = (np.abs(s.columns[0] - s.columns[1]) if measure.name == "mse" else s.columns[0] for s in (one, other))
+        return one.mean((a < b) + 0.5 * (a == b)), one.size
+    joint = (one.difference if kind == "difference" else one.ratio)(measure.estimate(one), measure.estimate(other))
+    if paired.all():
+        return joint, one.size
+    samples = ours.sample(measure), theirs.sample(measure)
+    first, second = map(measure.estimate, samples)
+    value = first.value - second.value if kind == "difference" else first.value / second.value
+    if kind == "difference":
+        mcse = np.hypot(first.mcse, second.mcse)
+    else:
+        mcse = np.hypot(first.mcse, value * second.mcse) / np.abs(second.value)
+    either = Estimate(np.where(paired, joint.value, value), np.where(paired, joint.mcse, mcse), joint.influence)
+    return either, np.where(paired, one.size, np.minimum(samples[0].size, samples[1].size))
+
+
+@np.errstate(all="ignore")
+def marks(view: View, figures: Figures, ideal: float) -> Ints:
+    """In each cell, which method is BEST, and which are TIED: a paired test cannot tell them from it."""
+    marked = np.full(len(figures.slots), PLAIN)
+    rows = np.flatnonzero(~np.isnan(figures.value))
+    if figures.shared or not len(rows):
+        return marked
+    cells = np.ravel_multi_index(
+        tuple(np.delete(figures.slots[rows], ESTIMATOR, axis=1).T), np.delete(view.shape, ESTIMATOR)
+    )
+    order = np.lexsort([_distance(figures.value[rows], ideal), cells])
+    rows = rows[order]
+    _, firsts, sizes = np.unique(cells[order], return_index=True, return_counts=True)
+    best, rivals = np.repeat(rows[firsts], sizes), np.repeat(sizes - 1, sizes)
+    gap = _distance(figures.value[rows], ideal) - _distance(figures.value[best], ideal)
+    marked[rows[(rivals > 0) & ((gap == 0) | (rows == best))]] = BEST
+    # On the same trials no correlation can make the standard error of a gap exceed the sum of the two.
+    requested = view.requested(figures.slots, shared=False)
+    whole = (
+        (figures.trials[rows] == requested[rows])
+        & (figures.trials[best] == figures.trials[rows])
+        & (requested[best] == requested[rows])
+    )
+    clear = whole & (gap > _critical(rivals, figures.trials[rows]) * (figures.mcse[rows] + figures.mcse[best]))
+    doubtful = (gap > 0) & ~clear
+    rows, best, rivals, measure = rows[doubtful], best[doubtful], rivals[doubtful], figures.measure
+    for part, ours, theirs in _pairs(view, measure.metric, figures.slots[rows], figures.slots[best]):
+        one, other = _common(measure, ours, theirs)
+        test = one.difference(*(_distanced(measure.estimate(sample), ideal) for sample in (one, other)))
+        told = test.value[:, 0] > _critical(rivals[part], one.size[:, 0]) * test.mcse[:, 0]
+        marked[rows[part][~told & ~np.isposinf(test.value[:, 0])]] = TIED
+    return marked
+
+
+def _distance(value: Floats, ideal: float) -> Floats:
+    return np.abs(value - ideal) if math.isfinite(ideal) else -math.copysign(1, ideal) * value
+
+
+def _distanced(estimate: Estimate, ideal: float) -> Estimate:
+    side = np.where(estimate.value < ideal, -1, 1)
+    return Estimate(_distance(estimate.value, ideal), estimate.mcse, lambda: side * estimate.influence())
+
+
+def _critical(rivals: Ints, trials: Ints) -> Array:
+    """Student's two-sided quantile. From 500 trials on the normal one serves, which spares importing SciPy."""
+    if trials.min(initial=500) < 500:
+        from scipy.special import stdtrit
+
+        return np.asarray(stdtrit(trials - 1, 1 - LEVEL / 2 / np.maximum(rivals, 1)))
+    quantiles = [NormalDist().inv_cdf(1 - LEVEL / 2 / max(count, 1)) for count in range(rivals.max(initial=0) + 1)]
+    return np.array(quantiles)[rivals]

@@ -1,0 +1,140 @@
+"""Which tables a study gets."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mcsim.analysis.comparing import Reference
+from mcsim.analysis.labels import label
+from mcsim.analysis.measuring import Figures, figures_of, measures, slots_of
+from mcsim.analysis.statistics import Measure
+from mcsim.analysis.summary import Question
+from mcsim.analysis.tables.arranging import OTHER_DIMENSIONS, Layout, arrange
+from mcsim.analysis.tables.table import Table
+from mcsim.analysis.view import ESTIMATOR, POSITIONS, View
+from mcsim.errors import InputError, unknown
+
+_AGAINST_TRUTH = ("bias", "empirical_se", "model_se", "rmse", "coverage", "width", "power")
+_MOST_MODEL_ROWS = 200  # In a table that nobody asked for by name.
+_MOST_CAPPED = 5
+
+
+def tables_of(views: Sequence[View], question: Question, layout: Layout) -> Iterator[Table | str]:
+    """The tables, and a remark in place of one that is left out."""
+    studies = question.studies(views)
+    layout = _checked(layout, views)
+    named = bool(question.metrics or question.statistics)
+    for view, reference in studies:
+        metrics = [name for name in dict.fromkeys(question.metrics) if name in view.metrics or name in view.derived]
+        metrics = metrics if question.metrics else view.metrics if named else leading_metrics(view)
+        long = {name: rows for name in metrics if not named and (rows := _rows(view, name)) > _MOST_MODEL_ROWS}
+        metrics = [name for name in metrics if name not in long]
+        if question.statistics or reference:
+            found = question.answer(view, reference, metrics) if metrics else []
+        else:
+            found = figures_of(view, [one for name in metrics for one in headline(view, name)])
+        groups = _grouped([_without_unselected(figures) for figures in found if len(figures.slots)], named=named)
+        for group in groups:
+            yield from _tables(view, group, layout, reference)
+        for name, rows in long.items():
+            yield f"{view.name}: {label(name)} takes {rows:,} rows. `mcsim summary --metric {label(name)}` prints it."
+        if not (groups or long or named or reference):
+            yield f"{view.name}: there are no results yet."
+
+
+def leading_metrics(view: View) -> list[str]:
+    """Without those that only serve another's statistic, as `oracle_loss` and an interval's ends do."""
+    serving = {
+        name for metric in view.metrics for one in headline(view, metric) for name in one.variables if name != metric
+    }
+    return [name for name in view.metrics if name not in serving]
+
+
+def headline(view: View, metric: str) -> list[Measure]:
+    """What a reader wants to know first about a metric."""
+    if metric in POSITIONS:
+        described = [name for name, (position, _) in view.derived.items() if position == metric]
+        return measures(view, described[0], ["mean"]) if described else measures(view, metric, ["frequency"])
+    special = measures(view, metric, ["oracle_ratio", "penalty_ratio", *_AGAINST_TRUTH, "exact"])
+    plain = measures(view, metric, ["median", "iqr"] if metric == "error" else ["mean"])
+    if metric == "loss" or all(one.name in ("model_se", "width") for one in special):
+        return special + plain
+    return special
+
+
+def _rows(view: View, metric: str) -> int:
+    if not view.has(metric, "model"):
+        return 0
+    return len(np.unique(np.delete(slots_of(view, metric), ESTIMATOR, axis=1), axis=0))
+
+
+def _checked(layout: Layout, views: Sequence[View]) -> Layout:
+    rows, columns = (
+        ["estimator" if name == "method" else name for name in names] for names in (layout.rows, layout.columns)
+    )
+    known = dict.fromkeys([*(factor for view in views for factor in view.factors), *OTHER_DIMENSIONS])
+    for name in rows + columns:
+        if name not in known:
+            raise InputError(unknown("factor", name, known))
+        if (rows + columns).count(name) > 1:
+            raise InputError(f"{name} is given twice among the rows and columns. Keep one")
+    return replace(layout, rows=rows, columns=columns)
+
+
+def _without_unselected(figures: Figures) -> Figures:
+    """Frequencies without the models that no method of a cell ever selected."""
+    if figures.name != "frequency" or not (figures.value > 0).any():
+        return figures
+    _, model = np.unique(np.delete(figures.slots, ESTIMATOR, axis=1), axis=0, return_inverse=True)
+    return figures.where(np.isin(model, model[figures.value > 0]))
+
+
+def _grouped(found: Sequence[Figures], *, named: bool) -> list[list[Figures]]:
+    """A table for each metric, but one for all exact quantities with the same axes, and oracle ratios on their own."""
+    groups: dict[object, list[Figures]] = {}
+    for figures in found:
+        subject = None if figures.name == "exact" else figures.measure.metric
+        apart = figures.name == "oracle_ratio" and not named
+        groups.setdefault((subject, figures.shared, figures.per_model, apart), []).append(figures)
+    return list(groups.values())
+
+
+def _tables(view: View, group: list[Figures], layout: Layout, reference: Reference | None) -> list[Table]:
+    names, measure, spread = [figures.name for figures in group], group[0].measure, None
+    if names == ["median", "iqr"]:
+        title, spread = f"median (IQR) of {measure.metric}", group.pop()
+    elif len(group) == 1:
+        title = measure.title
+    elif set(names) == {"exact"}:
+        title = "exact quantities"
+    else:
+        title = measure.metric
+    notes = _notes(view, group)
+    if reference:
+        title = f"{names[0] + ' of ' if len(group) == 1 else ''}{measure.metric} versus {reference.text}"
+        notes = [*_comparison_notes(group, reference), *notes]
+    return arrange(view, f"{view.name}: {label(title)}", group, layout, notes, spread)
+
+
+def _comparison_notes(group: Sequence[Figures], reference: Reference) -> Iterator[str]:
+    paired = np.concatenate([figures.paired for figures in group])
+    if paired.all():
+        yield "Paired, on the trials where both succeeded."
+    else:
+        yield "Paired where the cells share their data." if paired.any() else "The cells' data are independent."
+    if any(figures.name in ("difference", "ratio") and figures.measure.name == "mean" for figures in group):
+        yield f"Difference: the mean less that of {reference.text}. Ratio: of the means."
+    for figures in group:
+        if figures.name == "win_rate":
+            win = "nearer to the truth" if figures.measure.name == "mse" else "lower"
+            yield f"A trial is won by being {win}, and a tie counts half."
+
+
+def _notes(view: View, group: Sequence[Figures]) -> list[str]:
+    notes = ["Models that were never selected are left out."] * any(figures.name == "frequency" for figures in group)
+    if capped := (view.attrs.get("precision") or {}).get("capped"):
+        more = f"; and {len(capped) - _MOST_CAPPED:,} more" if len(capped) > _MOST_CAPPED else ""
+        cells = "; ".join(map(label, capped[:_MOST_CAPPED]))
+        notes.append(f"Stopped at max_trials, short of the precision{': ' if cells else ''}{cells}{more}.")
+    return notes + ["The study is unfinished."] * (not view.attrs.get("finished", True))

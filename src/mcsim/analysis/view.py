@@ -1,0 +1,174 @@
+"""One study's dataset on fixed axes, however it was opened or sliced.
+
+The axes are (*factors, estimator, model). A *slot* is a position along each of them, and `slots` is (rows, axes).
+What has no method or no model lies at position 0 of that axis.
+"""
+
+import json
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from mcsim.analysis.labels import label
+from mcsim.arrays import Array, Bools, Ints, Level
+from mcsim.errors import InputError, unknown
+
+Results = xr.DataTree | xr.Dataset
+
+ESTIMATOR, MODEL = -2, -1
+POSITIONS = ("selected", "oracle_selected")
+"""The metrics whose values are positions along `model`."""
+
+_BOOKKEEPING = ("status", "requested", "test_level")
+
+
+def gather(array: Array, slots: Ints) -> Array:
+    """The entries at these slots of an array on the axes, which has length 1 along those that it does not vary on."""
+    return np.asarray(array[tuple(slots[:, axis] * (array.shape[axis] > 1) for axis in range(slots.shape[1]))])
+
+
+class View:
+    def __init__(self, study: xr.Dataset) -> None:
+        if "status" not in study.variables:
+            raise InputError("this is not a study of mcsim: it lacks the variable `status`, which tells what counts")
+        self.attrs, self.variables = study.attrs, {str(name): values for name, values in study.variables.items()}
+        self.name: str = study.attrs.get("name", "study")
+        dims = [str(dim) for dim in study["status"].dims if dim not in ("estimator", "trial")]
+        listed = [factor for factor in study.attrs.get("factors", []) if factor in study.coords]
+        self.factors: list[str] = list(dict.fromkeys([*listed, *dims]))
+        self.axes = (*self.factors, "estimator", "model")
+        self.shape = tuple(study.sizes.get(axis, 1) for axis in self.axes)
+        self.trials = study.sizes.get("trial", 1)
+        self.levels: dict[str, list[Level]] = {
+            axis: np.atleast_1d(study[axis].values).tolist() if axis in study.coords else list(range(size))
+            for axis, size in zip(self.axes, self.shape, strict=True)
+        }
+        self._numeric = [
+            str(name)
+            for name, values in study.data_vars.items()
+            if values.dtype.kind in "fiub" and set(values.dims) <= {*self.axes, "trial"}
+        ]
+        self._tables: dict[str, Array] = {}
+
+    def has(self, name: str, dim: str) -> bool:
+        """Whether a variable has the dimension, or had it before one method or trial was selected."""
+        variable = self.variables[self.source(name)]
+        return dim in variable.dims or (dim != "model" and dim in variable.encoding.get("preferred_chunks", ()))
+
+    def source(self, name: str) -> str:
+        """The variable that a metric is read from."""
+        return self.derived[name][0] if name in self.derived else name
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """What was measured, as opposed to what describes the study. The methods' metrics come first."""
+        names = [name for name in self._numeric if name not in _BOOKKEEPING and not name.startswith("model_")]
+        names += [name for name in self._numeric if name.startswith("model_") and self.has(name, "trial")]
+        names = [name for name in names if self.has(name, "trial") or not name.endswith("true_value")]
+        return sorted(names, key=lambda name: (not self.has(name, "trial"), not self.has(name, "estimator"), name))
+
+    @cached_property
+    def descriptors(self) -> list[str]:
+        """The variables that describe the models, with the most telling first."""
+        names = [
+            name for name, values in self.variables.items() if name.startswith("model_") and "model" in values.dims
+        ]
+        names = [name for name in names if "trial" not in self.variables[name].dims]
+        return sorted(names, key=lambda name: (name not in ("model_dimension", "model_k"), name))
+
+    @cached_property
+    def has_all_models(self) -> bool:
+        """Whether positions along `model` still mean what they meant in the store."""
+        return bool(self.descriptors) and self.shape[MODEL] == self.attrs.get("models", self.shape[MODEL])
+
+    @cached_property
+    def derived(self) -> dict[str, tuple[str, str]]:
+        """Metrics such as `selected_dimension`, each with the position and the descriptor that it is made from."""
+        return {
+            position + descriptor.removeprefix("model"): (position, descriptor)
+            for position in POSITIONS
+            for descriptor in self.descriptors
+            if position in self.variables and descriptor in self._numeric and self.has_all_models
+        }
+
+    def read(self, name: str, region: Mapping[str, slice]) -> Array:
+        """Part of a variable, as (*axes, trial)."""
+        variable, order = self.variables[name], [*self.axes, "trial"]
+        values = variable[tuple(region.get(str(dim), slice(None)) for dim in variable.dims)].values
+        values = values.transpose([variable.dims.index(dim) for dim in order if dim in variable.dims])
+        return np.expand_dims(values, [axis for axis, dim in enumerate(order) if dim not in variable.dims])
+
+    def table(self, name: str) -> Array:
+        """All of a variable that has no trials, on the axes."""
+        if name not in self._tables:
+            self._tables[name] = self.read(name, {})[..., 0]
+        return self._tables[name]
+
+    def requested(self, slots: Ints, *, shared: bool) -> Ints:
+        """How many trials of each slot may count."""
+        if "requested" not in self.variables:
+            return np.full(len(slots), self.trials)
+        counts = self.table("requested")
+        counts = counts.max(axis=ESTIMATOR, keepdims=True, initial=0) if shared else counts
+        return np.minimum(gather(counts, slots), self.trials).astype(np.int64)
+
+    def slots(self, *, shared: bool, per_model: bool) -> Ints:
+        """Those that something is asked of, in the grid's order, without the models that only pad a family."""
+        shape = (*self.shape[:ESTIMATOR], 1 if shared else self.shape[ESTIMATOR], self.shape[MODEL] if per_model else 1)
+        slots = np.argwhere(np.broadcast_to(self.members if per_model else True, shape))
+        return slots[self.requested(slots, shared=shared) > 0]
+
+    @cached_property
+    def members(self) -> Bools:
+        """On the axes, whether a model is in its cell's family."""
+        members = np.array(not self.descriptors)
+        for name in self.descriptors:
+            values = self.table(name)
+            members = members | (~np.isnan(values) if name in self._numeric else values != "")
+        return members
+
+    def records(self, slots: Ints, *, shared: bool) -> Array:
+        """The JSON record of each slot: empty if nothing was ever asked of it."""
+        name = "shared_records" if shared else "records"
+        return gather(self.table(name), slots) if name in self.variables else np.full(len(slots), "{}")
+
+    def share_data(self, slots: Ints, others: Ints) -> Bools:
+        """Whether the cells saw the same data. Where the records are gone, they are taken to."""
+        ours, theirs = (self.records(side, shared=True).tolist() for side in (slots, others))
+        hashes = {text: json.loads(text or "{}").get("data") for text in {*ours, *theirs}}
+        return np.array([hashes[one] == hashes[other] for one, other in zip(ours, theirs, strict=True)], dtype=bool)
+
+    def cell(self, slot: Ints) -> dict[str, Any]:
+        return {factor: self.levels[factor][position] for factor, position in zip(self.factors, slot, strict=False)}
+
+    def model_labels(self, slots: Ints) -> tuple[str, list[str]]:
+        """A heading, and each slot's model by its dimension or k, or by as much more as tells it from the others."""
+        members = np.unique(slots * (np.arange(len(self.axes)) != len(self.factors)), axis=0)
+        for count in range(1, len(self.descriptors) + 1):
+            labels = self._described(members, self.descriptors[:count])
+            if len(set(zip(map(tuple, members[:, :ESTIMATOR].tolist()), labels, strict=True))) == len(members):
+                names = self.descriptors[:count]
+                return ", ".join(name.removeprefix("model_") for name in names), self._described(slots, names)
+        return "model", [str(self.levels["model"][position]) for position in slots[:, MODEL]]
+
+    def _described(self, slots: Ints, names: list[str]) -> list[str]:
+        columns = [gather(self.table(name), slots).tolist() for name in names]
+        return [", ".join("–" if v != v or v == "" else label(v) for v in row) for row in zip(*columns, strict=True)]
+
+
+def views_of(results: Results, names: Collection[str] = ()) -> list[View]:
+    """A store's studies in the order in which they were first run, or those with these `names`, or a single study."""
+    if not isinstance(results, Results):
+        raise InputError(f"expected a study or a store's tree, as `mcsim.load` gives, not {type(results).__name__}")
+    if isinstance(results, xr.DataTree) and not results.data_vars:
+        studies = sorted(results.children.values(), key=lambda study: study.attrs.get("position", 0))
+        views = [View(study.to_dataset()) for study in studies]
+    else:
+        views = [View(results.to_dataset() if isinstance(results, xr.DataTree) else results)]
+    for name in names:
+        if name not in (known := [view.name for view in views]):
+            raise InputError(unknown("study", name, known))
+    return [view for view in views if not names or view.name in names]

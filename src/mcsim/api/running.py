@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 from distributed import Client
 
+from mcsim.api.asked import asked
+from mcsim.api.precision import check_targets, complete_precisely
 from mcsim.engine.cluster import Where
 from mcsim.engine.environment import single_threaded
 from mcsim.engine.lines import stopped
 from mcsim.engine.progress import Reporter
 from mcsim.engine.session import Session
 from mcsim.errors import InputError, RunError
-from mcsim.scenario import Scenario, Source, Study, read_scenario
+from mcsim.scenario import Scenario, Source, read_scenario
 from mcsim.store import Address
 from mcsim.store.reading import open_tree
 
@@ -32,7 +33,7 @@ class Finished:
     def asked(self) -> dict[str, xr.Dataset]:
         """Of each study, just what the scenario asks for, in its order."""
         tree = open_tree(self.address)
-        return {study.name: _asked(study, tree[study.name].to_dataset()) for study in self.scenario.studies}
+        return {study.name: asked(study, tree[study.name].to_dataset()) for study in self.scenario.studies}
 
 
 def run(
@@ -87,12 +88,13 @@ def execute(
 ) -> Finished:
     with single_threaded():
         scenario = read_scenario(source, studies, trials)
+        check_targets(scenario)
         if out == "":
             raise InputError("the store's name is empty")
         address = Address(out or Path("outputs", f"{Path(scenario.path or 'scenario').stem}.zarr"))
         with Session.opened(address, where, reporter) as session:
             session.begin(scenario, command, redo=redo, retry_failed=retry_failed)
-            session.complete(scenario.studies)
+            scenario = replace(scenario, studies=complete_precisely(session, scenario.studies, address, reporter))
             broken = [
                 f"  {study.name}: {label}{f' at {cell.label}' if cell.levels else ''}: {cause.error}"
                 for study in scenario.studies
@@ -104,16 +106,3 @@ def execute(
     ]
     remedy = f"See `mcsim status {address}` for tracebacks. Mend the method and use --redo, or try --retry-failed."
     return Finished(scenario, address, RunError("\n".join([*lines, remedy])) if broken else None)
-
-
-def _asked(study: Study, stored: xr.Dataset) -> xr.Dataset:
-    """`requested` becomes the scenario's own number of trials, for each cell and method: 0 where it is excluded."""
-    levels: dict[str, list[Any]] = {**study.factors, "estimator": study.estimators}
-    known = {dim: {level: i for i, level in enumerate(stored.attrs["levels"][dim])} for dim in levels}
-    asked = stored.isel({dim: [known[dim][level] for level in levels[dim]] for dim in levels})
-    names = {metric.name for metric in study.metrics}
-    random = [name for name, values in asked.data_vars.items() if "trial" in values.dims and name != "status"]
-    asked = asked.drop_vars([] if study.open_metrics else [name for name in random if name not in names])
-    trials = [[cell.trials * (label in cell.methods) for label in study.estimators] for cell in study.cells]
-    requested = np.array(trials).reshape([len(values) for values in levels.values()])
-    return asked.assign(requested=(list(levels), requested)).assign_attrs(factors=list(study.factors))

@@ -6,12 +6,16 @@ from typing import Any
 
 from mcsim.arrays import Array, Level
 from mcsim.registry import Spec
+from mcsim.scenario.precision import Target
 from mcsim.tasks import Metric, Setup
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One combination of levels. `methods` lacks the excluded ones, and with all excluded there is no `setup`."""
+    """One combination of levels. `methods` lacks the excluded ones, and with all excluded there is no `setup`.
+
+    With a `precision`, `trials` is at first the least number, and is raised until that is reached.
+    """
 
     levels: Mapping[str, Level]
     trials: int
@@ -20,6 +24,7 @@ class Cell:
     constants: Mapping[str, Array | float]
     models: int
     block_size: int
+    precision: tuple[Target, ...] = ()
 
     @property
     def label(self) -> str:

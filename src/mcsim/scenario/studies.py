@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -19,6 +19,7 @@ from mcsim.scenario.grid import Choice, check_name, read_factor, variables_of
 from mcsim.scenario.metrics import read_metrics
 from mcsim.scenario.model import Cell, Study
 from mcsim.scenario.nodes import Node, from_python
+from mcsim.scenario.precision import FIRST_TRIALS, Target, read_precision
 from mcsim.scenario.problems import Problems
 from mcsim.scenario.scope import Scope, Variable
 from mcsim.scenario.values import Reader
@@ -27,7 +28,7 @@ from mcsim.tasks.simulation import prepared
 
 T = TypeVar("T")
 
-COMMON_KEYS = ("task", "trials", "grid", "exclude", "methods", "metrics")
+COMMON_KEYS = ("task", "trials", "grid", "exclude", "methods", "metrics", "precision")
 MAX_CELLS = 1_000_000
 MAX_TRIALS = 10**10
 MOST_BAD_CELLS = 200  # Reading stops after about as many: a mistake in one cell is usually in all.
@@ -172,13 +173,14 @@ class _StudyReader:
         methods: dict[str, Spec] = {}
         with self.problems.all_or_nothing():
             with self.problems.collecting():
-                trials = self.context.trials or read("trials", self._trials)
+                trials, precision = (self.context.trials, ()) if self.context.trials else read("trials", self._trials)
             with self.problems.collecting():
                 setup = read("setup", self._setup) if labels else None
             for label in labels:
                 with self.problems.collecting():
                     methods[label] = read(("method", label), partial(self._method, label))
-        return self._checked(levels, trials, setup, methods) if setup else Cell(levels, trials, None, {}, {}, 0, 1)
+        cell = self._checked(levels, trials, setup, methods) if setup else Cell(levels, trials, None, {}, {}, 0, 1)
+        return replace(cell, precision=precision) if precision else cell
 
     def _once(self, choices: Mapping[str, Choice], what: Hashable, how: Callable[[Reader], T]) -> T:
         """Read a value once for each combination of the levels that it looks at."""
@@ -197,11 +199,18 @@ class _StudyReader:
         memo.setdefault(factors, {})[tuple(choices[factor].level for factor in factors)] = value
         return value
 
-    def _trials(self, reader: Reader) -> int:
+    def _trials(self, reader: Reader) -> tuple[int, tuple[Target, ...]]:
+        """The trials of the first round, and the precision that further rounds must reach."""
+        targets = read_precision(self.keys["precision"], MAX_TRIALS, reader) if "precision" in self.keys else ()
+        cap = max((target.max_trials for target in targets), default=MAX_TRIALS)
+        if targets and "trials" not in self.keys:
+            return min(FIRST_TRIALS, cap), targets
         trials: int = reader.read(self._required("trials"), Count)
         if trials > MAX_TRIALS:
             raise self.keys["trials"].error(f"must be at most {MAX_TRIALS:,}, not {trials:,}")
-        return trials
+        if trials > cap:
+            raise self.keys["precision"].error(f"allows {cap:,} trials, and `trials` is {trials:,}. Raise max_trials")
+        return trials, targets
 
     def _setup(self, reader: Reader) -> Setup:
         scope = reader.scope

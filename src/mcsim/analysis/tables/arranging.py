@@ -167,7 +167,8 @@ def _table(
     counts = Counter((figure.trials, figure.failed) for figure in figures.values())
     usual = max(counts, key=lambda count: (not count[1], count[0] > 0, counts[count], count[0]))
     by_row = {(key[0], figure.trials) for key, figure in figures.items()}
-    beside = len(counts) > 3 and len(by_row) == len(row_keys) and not any(failed for _, failed in counts)
+    failures = any(failed for _, failed in counts)
+    beside = 2 * counts[usual] <= len(figures) and len(by_row) == len(row_keys) and not failures
     own = {count: "" if beside or (count == usual and not count[1]) else _count(*count) for count in counts}
     entries = [
         [
@@ -186,8 +187,8 @@ def _table(
         )
     else:
         unless = ", unless brackets give another number" if len(counts) > 1 else ""
-        failures = "" if any(failed for _, failed in counts) else " None failed."
-        first = f"± one Monte Carlo standard error. {usual[0]:,} trial{'s' * (usual[0] != 1)} each{unless}.{failures}"
+        none = "" if failures else " None failed."
+        first = f"± one Monte Carlo standard error. {usual[0]:,} trial{'s' * (usual[0] != 1)} each{unless}.{none}"
     blank = ["Blank: not run."] * (len(figures) < len(row_keys) * len(column_keys))
     heads = [_labels(columns, key, named=True) or ("value",) for key in column_keys]
     headings = (*(dimension.heading for dimension in rows), *["trials"] * beside)

@@ -1,0 +1,34 @@
+"""The part of a store that a scenario asks for."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from mcsim.scenario import Study
+
+
+def asked(study: Study, stored: xr.Dataset) -> xr.Dataset:
+    """The study's own levels, methods and metrics, in its order.
+
+    `requested` becomes the scenario's own number of trials, for each cell and method: 0 where it is excluded.
+    """
+    levels: dict[str, list[Any]] = {**study.factors, "estimator": study.estimators}
+    known = {dim: {level: i for i, level in enumerate(stored.attrs["levels"][dim])} for dim in levels}
+    part = stored.isel({dim: _indexer([known[dim][level] for level in levels[dim]]) for dim in levels})
+    names = {"status", "records", "shared_records", *(metric.name for metric in study.metrics)}
+    names.update(name for cell in study.cells for name in cell.constants)
+    part = part.drop_vars(
+        []
+        if study.open_metrics
+        else [name for name in part.data_vars if name not in names and not str(name).endswith("true_value")]
+    )
+    trials = [[cell.trials * (label in cell.methods) for label in study.estimators] for cell in study.cells]
+    requested = np.array(trials).reshape([len(values) for values in levels.values()])
+    return part.assign(requested=(list(levels), requested)).assign_attrs(factors=list(study.factors), finished=True)
+
+
+def _indexer(positions: list[int]) -> slice | list[int]:
+    """zarr reads a slice much faster than a list."""
+    span = range(positions[0], positions[-1] + 1)
+    return slice(span.start, span.stop) if positions == list(span) else positions

@@ -1,0 +1,172 @@
+"""Running each cell until its statistics reach their standard errors.
+
+A cell is judged on its first N trials, for N on a ladder that the scenario fixes. So where it stops depends neither
+on workers or interruptions nor on what else the store holds.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from mcsim.analysis.labels import printable
+from mcsim.analysis.measuring import Figures, figures_of, measures
+from mcsim.analysis.statistics import measure, statistic_named
+from mcsim.analysis.view import ESTIMATOR, View
+from mcsim.api.asked import asked
+from mcsim.arrays import Floats
+from mcsim.engine.progress import Reporter
+from mcsim.engine.session import Session
+from mcsim.errors import InputError, unknown
+from mcsim.scenario import Cell, Scenario, Study
+from mcsim.scenario.precision import Target
+from mcsim.store import Address
+from mcsim.store.reading import open_tree
+
+_MOST_GROWTH = 32  # In one round, since a standard error from few trials is rough.
+_MOST_NAMED = 10
+
+
+def check_targets(scenario: Scenario) -> None:
+    """Refuse a target that the study cannot have. What methods name for themselves is checked once they have run."""
+    for study in scenario.studies:
+        random = [metric.name for metric in study.metrics if not metric.exact]
+        stored = {*random, *(name for cell in study.cells for name in cell.constants)}
+        for target in _distinct_targets(study):
+            try:
+                statistic = statistic_named(target.statistic)
+            except InputError as error:
+                raise InputError(error.message, target.places["statistic"]) from None
+            if target.metric is None and not statistic.needs:
+                problem = f"needs the `metric` whose {target.statistic} is meant, as in `metric: loss`"
+                raise InputError(problem, target.places["metric"])
+            metrics = [target.metric] if target.metric else random
+            if not study.open_metrics and not any(measure(m, target.statistic, stored) for m in metrics if m in random):
+                raise _inapplicable(target, random)
+
+
+def complete_precisely(session: Session, studies: Sequence[Study], address: Address, reporter: Reporter) -> list[Study]:
+    """Complete the studies, and return them with the number of trials at which each cell stopped."""
+    ladders = {study.name: _Ladder(study) for study in studies if any(cell.precision for cell in study.cells)}
+    climbing = list(ladders.values())
+    for ladder in climbing:
+        session.stored(ladder.study).annotate(precision=None)
+    plain = [study for study in studies if study.name not in ladders]
+    while climbing:
+        session.complete([*plain, *(ladder.study for ladder in climbing)])
+        plain = []
+        tree = open_tree(address)
+        climbing = [ladder for ladder in climbing if ladder.climb(tree[ladder.study.name].to_dataset())]
+    final = [replace(ladders[s.name].study, provisional=False) if s.name in ladders else s for s in studies]
+    for study in final:
+        session.stored(study).annotate(precision=ladders[study.name].outcome() if study.name in ladders else None)
+    session.complete(final)
+    for ladder in ladders.values():
+        reporter.notice(printable("\n".join(ladder.words())))
+    return final
+
+
+class _Ladder:
+    """A cell's rung k has trials × 2^(k/2) trials, up to its cap."""
+
+    def __init__(self, study: Study) -> None:
+        self.study, self._first = replace(study, provisional=True), [cell.trials for cell in study.cells]
+        self._open = np.array([bool(cell.precision and cell.methods) for cell in study.cells])
+        self._capped: list[int] = []
+        self._valueless: dict[str, None] = {}
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def climb(self, stored: xr.Dataset) -> bool:
+        """Judge the cells that are still open, and tell whether any needs more trials."""
+        study = asked(self.study, stored)
+        is_open = self._open.reshape(*study["requested"].shape[:-1], 1)
+        view, cells = View(study.assign(requested=study["requested"] * is_open)), list(self.study.cells)
+        wanted = np.zeros(len(cells))
+        short = np.zeros(len(cells), dtype=bool)
+        for kind in _distinct_targets(self.study):
+            for figures in self._figures(view, kind):
+                numbers = np.ravel_multi_index(tuple(figures.slots[:, :-1].T), view.shape[:-1]) // view.shape[ESTIMATOR]
+                for number, value, mcse in zip(numbers, np.abs(figures.value), _cautious(figures), strict=True):
+                    for target in (t for t in cells[number].precision if _kind(t) == _kind(kind)):
+                        allowed = max(target.mcse, target.relative_mcse * value)
+                        if not mcse <= allowed:
+                            short[number] = True
+                            wanted[number] = max(wanted[number], self._next(number, mcse / allowed, target.max_trials))
+        self._open = wanted > [cell.trials for cell in cells]
+        self._capped += np.flatnonzero(short & ~self._open).tolist()
+        for number in np.flatnonzero(self._open):
+            cells[number] = replace(cells[number], trials=int(wanted[number]))
+        self.study = replace(self.study, cells=cells)
+        return bool(self._open.any())
+
+    def _figures(self, view: View, target: Target) -> Iterator[Figures]:
+        """Those that rest on a trial. More trials would not help a method that always fails, or lacks the metric."""
+        metrics = [target.metric] if target.metric else view.metrics
+        wanted = [one for name in metrics for one in measures(view, name, [target.statistic])]
+        if not wanted and view.metrics:
+            raise _inapplicable(target, view.metrics)
+        for figures in figures_of(view, wanted):
+            for position in figures.slots[(figures.trials == 0) & (figures.failed > 0), ESTIMATOR]:
+                self._valueless["the data" if figures.shared else str(view.levels["estimator"][position])] = None
+            yield figures.where(figures.trials > 0)
+
+    def _next(self, number: int, excess: float, cap: int) -> int:
+        """The next rung, or a later one that has at most 70% of the trials that the standard error calls for."""
+        first, trials = self._first[number], self.study.cells[number].trials
+        growth = min(0.7 * excess**2, _MOST_GROWTH) if excess > 0 else 2
+        rung = math.floor(2 * math.log2(trials * growth / first))
+        while (count := math.ceil(first * 2 ** (rung / 2))) <= trials:
+            rung += 1
+        return min(count, cap)
+
+    def _capped_cells(self) -> list[Cell]:
+        return [self.study.cells[number] for number in sorted(self._capped)]
+
+    def outcome(self) -> dict[str, object]:
+        """For the store's attributes."""
+        targets = dict.fromkeys(_in_words(target) for cell in self.study.cells for target in cell.precision)
+        return {"targets": list(targets), "capped": [cell.label for cell in self._capped_cells()]}
+
+    def words(self) -> Iterator[str]:
+        counts, capped = [cell.trials for cell in self.study.cells if cell.methods], self._capped_cells()
+        span = " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+        reached = f"{len(counts) - len(capped):,} of {len(counts):,} cells reached the precision"
+        yield f"{self.study.name}: {reached} ({span} trials)"
+        for cell in capped[:_MOST_NAMED]:
+            yield f"  {cell.label or 'The cell'} hit max_trials, at {cell.trials:,}"
+        if len(capped) > _MOST_NAMED:
+            yield f"  So did {len(capped) - _MOST_NAMED:,} more, which the study's attribute `precision` lists"
+        if self._valueless:
+            yield f"  Not judged where every trial failed: {', '.join(self._valueless)}"
+
+
+def _cautious(figures: Figures) -> Floats:
+    """A share of exactly 0 or 1 has no spread yet, but may be 3/N away, which would give a standard error near 2/N."""
+    return np.where((figures.mcse == 0) & np.isin(figures.value, [0, 1]), 2 / figures.trials, figures.mcse)
+
+
+def _kind(target: Target) -> tuple[str | None, str]:
+    return target.metric, target.statistic
+
+
+def _distinct_targets(study: Study) -> list[Target]:
+    """One for each metric and statistic."""
+    return list({_kind(target): target for cell in study.cells for target in cell.precision}.values())
+
+
+def _inapplicable(target: Target, metrics: Collection[str]) -> InputError:
+    if target.metric and target.metric not in metrics:
+        return InputError(unknown("metric of this study", target.metric, metrics), target.places["metric"])
+    needs = " and ".join(statistic_named(target.statistic).needs)
+    problem = f"{target.statistic} does not apply to {target.metric or 'any metric of this study'}"
+    return InputError(problem + f". It needs {needs}" * bool(needs), target.places["statistic"])
+
+
+def _in_words(target: Target) -> str:
+    limits = [f"{target.mcse:g}"] * bool(target.mcse) + [f"{target.relative_mcse * 100:g}%"] * bool(
+        target.relative_mcse
+    )
+    subject = " of ".join(filter(None, [target.statistic, target.metric]))
+    return f"{subject} to a standard error of {' or '.join(limits)}, in at most {target.max_trials:,} trials"

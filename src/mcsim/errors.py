@@ -53,11 +53,22 @@ class Failed(Exception):
     """
 
 
+def nearest(name: object, choices: Iterable[object], cutoff: float = 0.6) -> str | None:
+    """The choice that `name` is probably a misspelling of."""
+    folded = {str(choice).casefold(): str(choice) for choice in choices}
+    close = difflib.get_close_matches(str(name).casefold()[:100], folded, n=1, cutoff=cutoff)
+    return folded[close[0]] if close else None
+
+
 def unknown(what: str, name: object, choices: Iterable[object]) -> str:
     """The message for a name that is not among `choices`, with the nearest one."""
-    names = [str(choice) for choice in choices]
-    folded = {choice.casefold(): choice for choice in names}
-    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
-    hint = f" Did you mean '{folded[nearest[0]]}'?" if nearest else ""
+    names = list(dict.fromkeys(map(str, choices)))
+    hint = f" Did you mean '{close}'?" if (close := nearest(name, names)) else ""
     listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
-    return f"unknown {what} {name!r}.{hint} " + (f"Choose from: {listed}." if names else "There are none here.")
+    return f"unknown {what} {shown(name)}.{hint} " + (f"Choose from: {listed}." if names else "There are none here.")
+
+
+def shown(value: object) -> str:
+    """A user's value in a message: quoted if it is text, and cut if it is long."""
+    text = repr(value)
+    return text if len(text) <= 100 else f"{text[:97]}..."

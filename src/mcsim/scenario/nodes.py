@@ -1,28 +1,29 @@
 """A scenario's values, each with its place in the file."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import ruamel.yaml
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
-from mcsim.errors import InputError, Location
+from mcsim.errors import InputError, Location, shown
 
 MAX_DEPTH = 50
-MAX_NODES = 200_000
+MAX_NODES = 100_000
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`value` is a scalar, a list of Nodes, or a dict from text to Nodes."""
+    """`value` is a scalar, a list of Nodes, or a dict from text to Nodes.
+
+    A scalar from a YAML file also has the `text` that was typed, and tells whether that was `quoted`.
+    """
 
     value: Any
     where: Location
+    text: str | None = None
+    quoted: bool = False
 
     def error(self, message: str) -> InputError:
         return InputError(message, self.where)
@@ -46,92 +47,46 @@ class Node:
         return json.dumps(self.plain(), indent=2, default=lambda value: getattr(value, "__name__", str(value)))
 
     def describe(self) -> str:
-        kinds = {dict: "a mapping", list: "a list", type(None): "empty"}
-        return kinds.get(type(self.value), repr(self.value))
+        kinds = {dict: "a mapping", list: "a list", type(None): "empty", bool: str(self.value is True).lower()}
+        return kinds.get(type(self.value)) or shown(self.value)
 
 
-def from_python(value: Any, where: Location, *, fixed_key: bool = False, depth: int = 0) -> Node:
-    """Nodes of plain data. With `fixed_key` all of them are said to be at `where`."""
-    if depth > MAX_DEPTH:
-        raise InputError(f"is nested more than {MAX_DEPTH} levels deep", where)
+class Tally:
+    """Refuses a scenario that is too deep or too large. An alias counts each time that it is used."""
 
-    def child(item: Any, key: str | int) -> Node:
-        place = where if fixed_key else _inside(where, key, where.line)
-        return from_python(item, place, fixed_key=fixed_key, depth=depth + 1)
+    def __init__(self, most: int = MAX_NODES) -> None:
+        self._count, self._most = 0, most
 
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return Node({str(key): child(item, str(key)) for key, item in value.items()}, where)
-    if isinstance(value, list | tuple | range):
-        return Node([child(item, position) for position, item in enumerate(value)], where)
-    return Node(value, where)
+    def add(self, where: Location, depth: int, count: int = 1) -> None:
+        self._count += count
+        if depth > MAX_DEPTH:
+            raise InputError(f"is nested more than {MAX_DEPTH} levels deep, or contains itself", where)
+        if self._count > self._most:
+            remedy = "Use fewer, or put long lists of numbers in a data file"
+            raise InputError(f"goes past the limit of {self._most:,} values, repetitions included. {remedy}", where)
 
 
-def from_yaml(content: bytes, file: str) -> Node:
-    """Nodes of a YAML 1.2 document. No tag builds anything but a scalar, a list or a mapping."""
-    yaml = ruamel.yaml.YAML(typ="safe", pure=True)
-    try:
-        document = yaml.compose(content)
-        start = Location(file, 1, "")
-        return _Converter(yaml.constructor).convert(document, start, 0) if document else Node(None, start)
-    except MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        problem = ": ".join(filter(None, [error.context, error.problem]))
-        raise InputError(f"this is not valid YAML: {problem}.{hint}", Location(file, mark.line + 1, "")) from None
-    except YAMLError as error:
-        problem = str(error).splitlines()[0]
-        raise InputError(f"this is not YAML text: {problem}. Save it as UTF-8.", Location(file, None, "")) from None
-    except RecursionError:
-        raise InputError(f"is nested more than {MAX_DEPTH} levels deep", Location(file, None, "")) from None
-
-
-def _inside(where: Location, key: str | int, line: int | None) -> Location:
+def inside(where: Location, key: str | int, line: int | None) -> Location:
+    """The place of a mapping's entry or a list's item."""
     path = f"{where.key}[{key}]" if isinstance(key, int) else f"{where.key}.{key}".removeprefix(".")
     return Location(where.file, line, path)
 
 
-class _Converter:
-    def __init__(self, constructor: Any) -> None:
-        self.constructor, self.count = constructor, 0
+def from_python(value: Any, where: Location, *, fixed_key: bool = False) -> Node:
+    """Nodes of plain data. With `fixed_key` all of them are said to be at `where`."""
+    tally = Tally()
 
-    def convert(self, node: Any, where: Location, depth: int) -> Node:
-        self.count += 1
-        if depth > MAX_DEPTH:
-            raise InputError(f"is nested more than {MAX_DEPTH} levels deep", where)
-        if self.count > MAX_NODES:
-            raise InputError(f"a scenario may hold {MAX_NODES:,} values, counting those that aliases repeat", where)
-        tag = str(node.tag).removeprefix("tag:yaml.org,2002:")
-        if isinstance(node, MappingNode) and tag == "map":
-            return Node(self._mapping(node, where, depth), where)
-        if isinstance(node, SequenceNode) and tag == "seq":
-            places = (_inside(where, position, item.start_mark.line + 1) for position, item in enumerate(node.value))
-            return Node([self.convert(*pair, depth + 1) for pair in zip(node.value, places, strict=True)], where)
-        if isinstance(node, ScalarNode) and tag in ("str", "timestamp", "value"):
-            return Node(node.value, where)
-        if isinstance(node, ScalarNode) and tag in ("int", "float", "bool", "null"):
-            if re.fullmatch(r"0\d\d(\.\d*)?", node.value):
-                raise InputError(f"{node.value} looks like the end of a number such as 1,000. Write 1000", where)
-            try:
-                return Node(self.constructor.construct_object(node), where)
-            except (ValueError, KeyError, IndexError):
-                raise InputError(f"cannot read {node.value[:40]!r} as {tag}", where) from None
-        raise InputError(f"the tag {tag} is not allowed. Put text that begins with ! in quotes", where)
+    def convert(value: Any, where: Location, depth: int) -> Node:
+        def child(key: str | int, item: Any) -> Node:
+            return convert(item, where if fixed_key else inside(where, key, where.line), depth + 1)
 
-    def _mapping(self, node: Any, where: Location, depth: int) -> dict[str, Node]:
-        entries: dict[str, Node] = {}
-        own: set[str] = set()
-        for key, value in node.value:
-            if not isinstance(key, ScalarNode):
-                raise InputError("a key must be text", Location(where.file, key.start_mark.line + 1, where.key))
-            place = _inside(where, key.value, key.start_mark.line + 1)
-            if str(key.tag).endswith(":merge"):
-                for merged in self.convert(value, where, depth + 1).items():
-                    entries |= {name: item for name, item in merged.mapping("keys").items() if name not in entries}
-            elif key.value in own:
-                raise InputError(f"is given twice, first on line {entries[key.value].where.line}. Keep one", place)
-            else:
-                own.add(key.value)
-                entries[key.value] = self.convert(value, place, depth + 1)
-        return entries
+        tally.add(where, depth)
+        if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
+            return Node(value.item(), where)
+        if isinstance(value, Mapping):
+            return Node({str(key): child(str(key), item) for key, item in value.items()}, where)
+        if isinstance(value, list | tuple | range | np.ndarray):
+            return Node([child(position, item) for position, item in enumerate(value)], where)
+        return Node(value, where)
+
+    return convert(value, where, 0)

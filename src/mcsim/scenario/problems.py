@@ -1,9 +1,12 @@
 """Collecting a scenario's mistakes, to report them in one go."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from mcsim.errors import InputError, Location
+from mcsim.arrays import Level
+from mcsim.errors import InputError, Location, nearest, unknown
+from mcsim.scenario.nodes import Node
 
 MOST_SHOWN = 20
 
@@ -12,16 +15,46 @@ class Reported(Exception):
     """Reading cannot go on here, because of a mistake that is already collected."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Cell:
+    study: str
+    levels: Mapping[str, Level]
+    total: int
+
+
+@dataclass
+class _Mistakes:
+    """What is wrong at one place: the errors of the first cell that has any, and how many of its study's do."""
+
+    errors: dict[str, InputError]
+    first: _Cell | None
+    last: _Cell | None
+    cells: int = 1
+
+    def reported(self) -> list[InputError]:
+        if not self.first or self.cells == self.first.total:
+            return list(self.errors.values())
+        levels = ", ".join(f"{factor}={level}" for factor, level in self.first.levels.items())
+        cell = f"(in study {self.first.study}, at {levels})"
+        return [InputError(f"{error.message} {cell}", error.where, key=error.key) for error in self.errors.values()]
+
+
 class Problems:
-    """One mistake for each place: a key that is wrong in every cell is reported once."""
+    """A key that is wrong in many cells is reported once. `count` rises with every mistake, repeated or not."""
 
     def __init__(self) -> None:
-        self._errors: dict[Location | str, InputError] = {}
+        self._places: dict[Location | str, _Mistakes] = {}
+        self._cell: _Cell | None = None
         self.count = 0
 
     def add(self, error: InputError) -> None:
         self.count += 1
-        self._errors.setdefault(error.where or error.message, error)
+        cell = self._cell
+        mistakes = self._places.setdefault(error.where or error.message, _Mistakes({}, cell, cell))
+        if cell is mistakes.first:
+            mistakes.errors.setdefault(error.message, error)
+        elif cell and mistakes.first and cell is not mistakes.last and cell.study == mistakes.first.study:
+            mistakes.cells, mistakes.last = mistakes.cells + 1, cell
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -41,8 +74,29 @@ class Problems:
         if self.count > before:
             raise Reported
 
+    @contextmanager
+    def in_cell(self, study: str, levels: Mapping[str, Level], total: int) -> Iterator[None]:
+        """Collect the mistakes of one of `total` cells. One that is not found in them all names its first cell."""
+        self._cell = _Cell(study, levels, total)
+        try:
+            with self.collecting():
+                yield
+        finally:
+            self._cell = None
+
+    def known_keys(self, given: Mapping[str, Node], known: Collection[str], what: str) -> dict[str, Node]:
+        """Report each unknown key. A misspelt one is read as what was meant, which is then not missed as well."""
+        keys = {key: node for key, node in given.items() if key in known}
+        for key, node in given.items():
+            if key not in known:
+                self.add(node.error(unknown(what, key, known)))
+                if meant := nearest(key, known, cutoff=0.75):
+                    keys.setdefault(meant, node)
+        return keys
+
     def raise_if_any(self) -> None:
-        errors = sorted(self._errors.values(), key=lambda error: (error.where and error.where.line) or 0)
+        errors = [error for mistakes in self._places.values() for error in mistakes.reported()]
+        errors.sort(key=lambda error: (error.where and error.where.line) or 0)
         if len(errors) == 1:
             raise errors[0]
         if errors:

@@ -9,17 +9,20 @@ from ruamel.yaml.reader import Reader
 
 from mcsim.errors import InputError, Location, unknown
 from mcsim.scenario.catalogue import Catalogue
+from mcsim.scenario.cells import Context, Trials
+from mcsim.scenario.documents import from_yaml
+from mcsim.scenario.files import MAX_SCENARIO_BYTES, Files, content_of
 from mcsim.scenario.model import Scenario
-from mcsim.scenario.nodes import Node, from_python, from_yaml
+from mcsim.scenario.nodes import Node, from_python
 from mcsim.scenario.plugins import load_plugins
 from mcsim.scenario.problems import Problems
 from mcsim.scenario.scope import Scope
-from mcsim.scenario.studies import COMMON_KEYS, MAX_TRIALS, Context, read_study
-from mcsim.tasks import TASKS
+from mcsim.scenario.studies import read_study, study_keys
+from mcsim.scenario.typed import TypedReader
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-MAX_BYTES = 1 << 20
+TOP_KEYS = ("seed", "plugins", "studies")
 
 
 def read_scenario(source: Source, studies: Collection[str] = (), trials: float | str | None = None) -> Scenario:
@@ -27,60 +30,55 @@ def read_scenario(source: Source, studies: Collection[str] = (), trials: float |
 
     `studies` limits it to those, and `trials` replaces the number of trials in every cell.
     """
-    if isinstance(source, Mapping):
-        root, path, folder = from_python(source, Location("scenario", None, "")), None, Path()
-        text = root.json()
-    else:
-        path, folder = os.fspath(source), Path(source).parent
-        content = _content(Path(source))
-        root, text = from_yaml(content, path), content.decode(str(Reader(content).encoding)).lstrip("\ufeff")
-    keys, problems = root.mapping("keys, such as trials and studies"), Problems()
-    study_keys = [*COMMON_KEYS, *(key for task in TASKS.values() for key in task.mcsim_component.parameters)]
-    known = list(dict.fromkeys(["seed", "plugins", "studies", *study_keys]))
-    for key in keys.keys() - known:
-        problems.add(keys[key].error(unknown("key", key, known)))
-    read, sources, seed = [], dict[str, str](), 0
+    problems = Problems()
     with problems.collecting():
-        seed = Scope({}).integer(keys["seed"]) if "seed" in keys else 0
-    with problems.collecting():
-        components, sources = load_plugins(keys.get("plugins"), folder)
-        defaults = {key: node for key, node in keys.items() if key in study_keys}
-        context = Context(seed, defaults, _trials(trials), Catalogue(components), folder, problems)
-        for name, node in _chosen(root, studies).items():
-            with problems.collecting():
-                read.append(read_study(name, node, context))
+        scenario = _read(source, studies, trials, problems)
     problems.raise_if_any()
-    return Scenario(path, text, read, sources)
+    return scenario
 
 
-def _content(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the scenario {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is larger than the {MAX_BYTES:,} bytes that a scenario may have")
-    return content
+def _read(source: Source, names: Collection[str], trials: float | str | None, problems: Problems) -> Scenario:
+    root, path, text = _document(source, problems)
+    folder = Path(path or "").parent
+    keys = root.mapping("keys, such as `trials: 1000` and `studies`")
+    keys = problems.known_keys(keys, [*TOP_KEYS, *study_keys()], "key")
+    numbers, seed, count = TypedReader(scope=Scope({}), files=Files(folder)), 0, None
+    with problems.collecting():
+        seed = numbers.read(keys["seed"], int) if "seed" in keys else 0
+    if trials is not None:
+        count = numbers.read(from_python(trials, Location("trials", None, "")), Trials)
+    chosen = _chosen(root, keys.get("studies"), names, problems)
+    components, sources = load_plugins(keys.get("plugins"), folder)
+    defaults = {key: node for key, node in keys.items() if key not in TOP_KEYS}
+    context = Context(seed, defaults, count, Catalogue(components), numbers.files, problems)
+    studies = []
+    for name, node in chosen.items():
+        with problems.collecting():
+            studies.append(read_study(name, node, context))
+    return Scenario(path, text, studies, sources)
 
 
-def _trials(trials: float | str | None) -> int | None:
-    if trials is None:
-        return None
-    node = from_python(trials, Location("trials", None, ""))
-    if not 1 <= (count := Scope({}).integer(node)) <= MAX_TRIALS:
-        raise node.error(f"must be between 1 and {MAX_TRIALS:,}, not {count:,}")
-    return count
+def _document(source: Source, problems: Problems) -> tuple[Node, str | None, str]:
+    """The root, the path if there is one, and the text."""
+    if isinstance(source, Mapping):
+        root = from_python(source, Location("scenario", None, ""))
+        return root, None, root.json()
+    path, content = os.fspath(source), content_of(Path(source), MAX_SCENARIO_BYTES)
+    root = from_yaml(content, path, problems)
+    return root, path, content.decode(str(Reader(content).encoding)).lstrip("\ufeff")
 
 
-def _chosen(root: Node, names: Collection[str]) -> dict[str, Node]:
-    if "studies" not in root.value or not root.value["studies"].value:
-        raise root.error("needs `studies`, with a named study under it")
-    studies: dict[str, Node] = root.value["studies"].mapping("names to studies")
+def _chosen(root: Node, node: Node | None, names: Collection[str], problems: Problems) -> dict[str, Node]:
+    """The studies with those names, or all."""
+    if node is None or node.value is None or not (studies := node.mapping("names to studies")):
+        raise (node or root).error("needs a line `studies:`, and indented below it each study's name and keys")
+    if "task" in studies and not isinstance(studies["task"].value, dict):
+        raise node.error("needs a name for the study, with `task` and its other keys indented below that")
     folded: dict[str, str] = {}
-    for name, node in studies.items():
+    for name, study in studies.items():
         if (other := folded.setdefault(name.casefold(), name)) != name:
-            raise node.error(f"differs from {other} only in letter case, which many disks ignore. Rename one")
-    for name in set(names).difference(studies):
-        raise InputError(unknown("study", name, studies))
-    return {name: node for name, node in studies.items() if not names or name in names}
+            problems.add(study.error(f"differs from {other} only in letter case, which many disks ignore. Rename one"))
+    for name in names:
+        if name not in studies:
+            raise InputError(unknown("study", name, studies))
+    return {name: study for name, study in studies.items() if not names or name in names}

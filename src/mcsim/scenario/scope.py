@@ -5,14 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from mcsim.arrays import Array
 from mcsim.errors import InputError, unknown
 from mcsim.formula import Formula, is_coordinate, parse
 from mcsim.scenario.nodes import Node
 
-MAX_RANGE = 100_000
+MAX_CHAIN = 20
 
 
 @dataclass(frozen=True)
@@ -31,51 +28,78 @@ def rounded(number: float) -> float:
     return number
 
 
-def is_range(node: Node) -> bool:
-    return isinstance(node.value, dict) and "type" not in node.value and bool({"from", "to"} & node.value.keys())
+def _nothing(name: str) -> bool:
+    return False
+
+
+def _is_infinity(node: Node) -> bool:
+    """As R and Python write it. YAML's own `.inf` is a number already."""
+    return isinstance(node.value, str) and node.value in ("inf", "Inf")
 
 
 class Scope:
-    """It notes in `used` each factor that is looked at. `consulted` is for those that only a default looked at."""
+    """It notes the names that are looked at: in `seen` for a value, and in `glanced` only to compare with a default."""
 
     def __init__(self, variables: Mapping[str, Variable]) -> None:
         self.variables = variables
-        self.used: set[str] = set()
-        self.consulted: set[str] = set()
-        self._open: set[str] = set()
+        self.seen: set[str] = set()
+        self.glanced: set[str] = set()
+        self._values: dict[str, Any] = {}
+        self._open: list[str] = []
+
+    @property
+    def used(self) -> set[str]:
+        """The factors of the names in `seen`."""
+        return self._factors(self.seen)
+
+    @property
+    def consulted(self) -> set[str]:
+        """The factors of the names in `glanced`."""
+        return self._factors(self.glanced)
+
+    def _factors(self, names: set[str]) -> set[str]:
+        return {factor for name in names if (factor := self.variables[name].factor)}
 
     def lookup(self, name: str) -> Node:
-        variable = self.variables[name]
-        if variable.factor:
-            self.used.add(variable.factor)
-        return variable.node
+        self.seen.add(name)
+        return self.variables[name].node
 
     def follow(self, node: Node) -> Node:
         """What `$name` stands for; any other node is itself."""
-        seen = set()
+        followed = set()
         while isinstance(node.value, str) and node.value.startswith("$") and (name := node.value[1:]).isidentifier():
             if name not in self.variables:
                 raise node.error(unknown("factor", name, self.variables))
-            if name in seen:
+            if name in followed:
                 raise node.error(f"${name} stands for itself")
-            seen.add(name)
+            followed.add(name)
             node = self.lookup(name)
         return node
 
     def value(self, name: str) -> Any:
-        """A variable as a formula sees it: a number, a formula of x, or text."""
+        """A variable as a formula computes with it: a number, or a formula of x."""
+        node = self._scalar(name)
+        if not isinstance(node.value, str):
+            return node.value
+        if name in self._open:
+            raise InputError(f"{name} is defined in terms of itself")
+        if len(self._open) >= MAX_CHAIN:
+            raise InputError(f"a variable may be defined through at most {MAX_CHAIN} others")
+        if name not in self._values:
+            self._open.append(name)
+            try:
+                self._values[name] = math.inf if _is_infinity(node) else self.formula(node, is_coordinate)
+            finally:
+                self._open.pop()
+        return self._values[name]
+
+    def _scalar(self, name: str) -> Node:
         node = self.follow(self.lookup(name))
         if not isinstance(node.value, str | int | float):
             raise InputError(f"{name} is {node.describe()}, not a number. To use all of it, write ${name} alone")
-        if name in self._open:
-            raise InputError(f"{name} is defined in terms of itself")
-        self._open.add(name)
-        try:
-            return self.formula(node, is_coordinate) if self.is_formula(node, is_coordinate) else node.value
-        finally:
-            self._open.discard(name)
+        return node
 
-    def is_formula(self, node: Node, free: Callable[[str], bool] = lambda name: False) -> bool:
+    def is_formula(self, node: Node, free: Callable[[str], bool] = _nothing) -> bool:
         """Whether it is text that reads as a formula of the variables and the `free` names."""
         try:
             names = parse(node.value).names if isinstance(node.value, str) else None
@@ -83,32 +107,44 @@ class Scope:
             return False
         return names is not None and all(name in self.variables or free(name) for name in names)
 
-    def formula(self, node: Node, free: Callable[[str], bool] = lambda name: False) -> Formula:
+    def formula(self, node: Node, free: Callable[[str], bool] = _nothing) -> Formula:
         """The formula with the variables put in. Only `free` names may remain."""
         node = self.follow(node)
         if isinstance(node.value, bool) or not isinstance(node.value, str | int | float):
-            raise node.error(f"must be a number or a formula, not {node.describe()}")
+            hint = ". To try each value, make it a factor under `grid`" if isinstance(node.value, list) else ""
+            raise node.error(f"must be a number or a formula, not {node.describe()}{hint}")
         try:
             if not isinstance(node.value, str):
-                return parse("_").bind({"_": node.value})
+                return Formula.constant(node.value)
             formula = parse(node.value)
-            formula = formula.bind({name: self.value(name) for name in formula.names if name in self.variables})
+            formula = self._bound(formula)
             if strangers := sorted(name for name in formula.names if not free(name)):
                 if is_coordinate(strangers[0]):
                     raise InputError(f"cannot depend on {strangers[0]}: it is one number for the whole design")
                 raise InputError(unknown("name", strangers[0], [*self.variables, *filter(free, ["x"]), "pi"]))
-            if not formula.names and formula.texts:
-                raise InputError(f"must be a number, not the text {formula.texts[0]!r}")
         except InputError as error:
             raise InputError(error.message, error.where or node.where) from None
         except OverflowError:
             raise node.error("is too large") from None
         return formula
 
+    def _bound(self, formula: Formula) -> Formula:
+        """A variable that is compared with text stays text."""
+        textual = {name for name, literal in formula.comparisons if isinstance(literal, str)}
+        names = [name for name in sorted(formula.names) if name in self.variables]
+        return formula.bind({name: self._scalar(name).value if name in textual else self.value(name) for name in names})
+
     def number(self, node: Node) -> float:
+        """A finite number, unless infinity is written as such."""
         node = self.follow(node)
         if type(node.value) is int and node.value.bit_length() < 1000:
             return node.value
+        if _is_infinity(node):
+            return math.inf
+        if isinstance(node.value, str) and node.value in self.variables:
+            level = self.follow(self.lookup(node.value))
+            if type(level.value) in (int, float) or _is_infinity(level):
+                return self.number(level)
         number = node.value if type(node.value) is float else float(self.formula(node).evaluate({}))
         if math.isnan(number) or (math.isinf(number) and isinstance(node.value, str)):
             raise node.error(f"must be a finite number, but {node.value} is {number}")
@@ -117,34 +153,8 @@ class Scope:
     def integer(self, node: Node) -> int:
         number = rounded(self.number(node))
         if not isinstance(number, int):
+            if abs(number) >= 2**53:
+                raise node.error(f"is too large to be an exact whole number: {number:g}")
             hint = ". Use // to divide and round down" if "/" in str(node.value) else ""
-            raise node.error(f"must be a whole number, not {number:g}{hint}")
+            raise node.error(f"must be a whole number, not {number:.12g}{hint}")
         return number
-
-    def expand(self, node: Node) -> list[Node]:
-        """The values of `{from, to}`, with `step`, or with `count` and optionally `log`."""
-        keys = node.value
-        for key in keys.keys() - (known := ["from", "to", "step", "count", "log"]):
-            raise keys[key].error(unknown("key of a range", key, known))
-        if not {"from", "to"} <= keys.keys() or {"step", "count"} <= keys.keys() or ("log" in keys) > ("count" in keys):
-            raise node.error("a range is {from, to}, with either `step`, or `count` and optionally `log: true`")
-        read = self.integer if len(keys) == 2 else self.number
-        start, stop = float(read(keys["from"])), float(read(keys["to"]))
-        step = self.number(keys["step"]) if "step" in keys else 1
-        if step == 0 or not math.isfinite((stop - start) / step):
-            raise node.error("a range needs finite ends, and a step that is not 0")
-        count = self.integer(keys["count"]) if "count" in keys else math.floor((stop - start) / step + 1e-9) + 1
-        if not 1 <= count <= MAX_RANGE:
-            raise node.error(
-                f"the range from {start:g} to {stop:g} must have 1 to {MAX_RANGE:,} values, not {max(count, 0):,}"
-            )
-        log = keys["log"].value if "log" in keys else False
-        if not isinstance(log, bool) or (log and min(start, stop) <= 0):
-            raise keys["log"].error("must be true or false, and true needs positive ends")
-        values: Array
-        if log:
-            values = np.geomspace(start, stop, count)
-        else:
-            values = np.linspace(start, stop, count) if "count" in keys else start + step * np.arange(count)
-            values[np.abs(values) < 1e-14 * max(abs(start), abs(stop))] = 0
-        return [Node(rounded(value), node.where) for value in values.tolist()]

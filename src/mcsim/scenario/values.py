@@ -1,24 +1,20 @@
-"""Reading a value as the type that a signature declares for it."""
+"""Reading a cell's components, each with a value for every parameter."""
 
-import collections.abc
-import types
-import typing
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+import json
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+from typing import Any
 
-import pydantic
-
-from mcsim.data.files import DataFile
 from mcsim.errors import InputError, Location, unknown
 from mcsim.formula import Formula, is_coordinate
-from mcsim.registry import REQUIRED, AtMost, Component, File, Kind, Parameter, Spec, Varying, canonical, component_of
+from mcsim.registry import REQUIRED, Component, Parameter, Spec, canonical, component_of
+from mcsim.scenario.annotations import Declared, Form, declared
 from mcsim.scenario.catalogue import Catalogue
 from mcsim.scenario.nodes import Node, from_python
 from mcsim.scenario.problems import Problems
-from mcsim.scenario.scope import Scope, is_range, rounded
+from mcsim.scenario.scope import Scope
+from mcsim.scenario.typed import TypedReader
 
 Options = Callable[[Component], Mapping[str, Parameter]]
 
@@ -26,211 +22,193 @@ NOT_DEFINING = frozenset({"timeout"})
 """Options that change when a trial is given up, and never its result."""
 
 
-@dataclass
-class Reader:
-    """Reads the values of one cell. Paths are relative to `folder`."""
+@dataclass(frozen=True)
+class _Argument:
+    """A parameter's value, whether it differs from the default, and the names that were looked at to tell."""
 
-    scope: Scope
+    value: Any
+    defining: bool
+    seen: set[str]
+    glanced: set[str]
+
+
+Memo = dict[Hashable, dict[tuple[str, ...], dict[tuple[Node, ...], _Argument]]]
+"""What a study's cells have read: by the parameter, the names that it depends on, and their values."""
+
+
+@dataclass(kw_only=True)
+class Reader(TypedReader):
+    """Reads the values of one cell."""
+
     catalogue: Catalogue
     task: str
-    folder: Path
     problems: Problems
-    files: dict[Path, File]
+    memo: Memo = field(default_factory=dict)
 
     def component(self, node: Node, kinds: Collection[str], options: Options = lambda component: {}) -> Spec:
         """`name` or `{type: name, parameter: value}`."""
         node = self.scope.follow(node)
         given = dict(node.value) if isinstance(node.value, dict) else {"type": node}
         if "type" not in given:
-            example = next((component.name for component in self.catalogue.of_kind(kinds, self.task)), "name")
-            hint = " Leave a space after each colon." if any(":" in key for key in given) else ""
-            raise node.error(f"needs a `type`, as in {{type: {example}, ...}}.{hint}")
-        component = self.catalogue.find(self.scope.follow(given.pop("type")), kinds, self.task)
+            raise node.error(self._lacks_type(given, kinds))
+        component = self._find(given.pop("type"), kinds)
         return self.spec(component, given, node.where, options(component))
+
+    def _lacks_type(self, given: dict[str, Node], kinds: Collection[str]) -> str:
+        names = [component.name for component in self.catalogue.of_kind(kinds, self.task)]
+        named = [text for key, node in given.items() for text in (key, node.value) if isinstance(text, str)]
+        example = next((name for name in named if name in names), names[0] if names else "name")
+        return f"needs a `type`, as in {{type: {example}, ...}}"
+
+    def _find(self, node: Node, kinds: Collection[str]) -> Component:
+        node = self.scope.follow(node)
+        try:
+            return self.catalogue.find(node, kinds, self.task)
+        except InputError:
+            if isinstance(node.value, str) and node.value in self.scope.variables:
+                raise node.error(f"write ${node.value} for the level of that factor") from None
+            raise
 
     def spec(
         self, component: Component, given: dict[str, Node], where: Location, options: Mapping[str, Parameter]
     ) -> Spec:
         """The component with the `given` values, and defaults for the rest."""
         parameters = {**options, **component.parameters}
-        given = self._nest(parameters, given, where) if component.kind != "task" else given
-        arguments, defining = {}, set()
+        arguments = {}
         with self.problems.all_or_nothing():
-            strangers = [key for key in given if key not in parameters]
-            for key in strangers:
-                hint = " Leave a space after the colon." if ":" in key else ""
-                self.problems.add(given[key].error(unknown(f"parameter of {component.name}", key, parameters) + hint))
+            if given.keys() - parameters.keys():
+                given = self._nest(component, parameters, given, where)
             if len(clash := [key for key in component.exclusive if key in given and given[key].value is not None]) > 1:
                 self.problems.add(given[clash[1]].error(f"give either {' or '.join(clash)}, not both"))
             for name, parameter in parameters.items():
-                inside = replace(where, key=f"{where.key}.{name}")
                 with self.problems.collecting():
-                    if name in given:
-                        arguments[name] = self.read(given[name], parameter.annotation)
-                        if not self._is_default(arguments[name], parameter, where):
-                            defining.add(name)
-                    elif parameter.default is not REQUIRED:
-                        arguments[name] = self._default(parameter, inside)
-                    elif not strangers:
-                        raise InputError(f"{component.name} needs `{name}`. Add it", inside)
-        defining -= NOT_DEFINING - component.parameters.keys()
-        return Spec(component, arguments, frozenset(defining), where, {key: node.where for key, node in given.items()})
+                    arguments[name] = self._remembered(component, name, parameter, given.get(name), where)
+        ignored = NOT_DEFINING - component.parameters.keys()
+        defining = frozenset(name for name, argument in arguments.items() if argument.defining) - ignored
+        values = {name: argument.value for name, argument in arguments.items()}
+        return Spec(component, values, defining, where, {key: node.where for key, node in given.items()})
 
-    def _nest(self, parameters: Mapping[str, Parameter], given: dict[str, Node], where: Location) -> dict[str, Node]:
-        """Move parameters of an inner component inside it: `weights: efron, m: 9` is `weights: {type: efron, m: 9}`."""
-        given = dict(given)
+    def _nest(
+        self, component: Component, parameters: Mapping[str, Parameter], given: dict[str, Node], where: Location
+    ) -> dict[str, Node]:
+        """Move parameters of an inner component inside it: `weights: efron, m: 9` is `weights: {type: efron, m: 9}`.
+
+        Keys that belong to neither are reported.
+        """
+        inner: dict[str, tuple[Node, list[str]]] = {}
         for name, parameter in parameters.items():
-            strangers = given.keys() - parameters.keys()
-            kind = next((mark for mark in _split(parameter.annotation)[1] if isinstance(mark, Kind)), None)
-            if kind and strangers and (name in given or parameter.default not in (REQUIRED, None)):
-                inner = self.scope.follow(given.get(name) or from_python(parameter.default, where, fixed_key=True))
-                if not isinstance(inner.value, dict):
-                    known = self.catalogue.find(inner, [kind.name], self.task).parameters
-                    for key in strangers - known.keys():
-                        raise given[key].error(unknown("parameter", key, [*parameters, *known]))
-                    given[name] = Node({"type": inner} | {key: given.pop(key) for key in strangers}, inner.where)
+            kind = declared(parameter.annotation)
+            if kind.form is Form.COMPONENT and (name in given or parameter.written):
+                node = self.scope.follow(given.get(name) or from_python(parameter.default, where, fixed_key=True))
+                if node.value is not None and not isinstance(node.value, dict):
+                    inner[name] = (
+                        node,
+                        [key for key in self._find(node, [kind.kind]).parameters if key not in parameters],
+                    )
+        known = [*parameters, *(key for _, keys in inner.values() for key in keys)]
+        given = self.problems.known_keys(given, known, f"parameter of {component.name}")
+        for name, (node, keys) in inner.items():
+            if moved := {key: given.pop(key) for key in keys if key in given}:
+                given[name] = Node({"type": node} | moved, node.where)
         return given
+
+    def _remembered(
+        self, component: Component, name: str, parameter: Parameter, node: Node | None, where: Location
+    ) -> _Argument:
+        """An argument is read once for each combination of the variables that it looks at."""
+        variables = self.scope.variables
+        memo = self.memo.setdefault((component, name, node or where, *variables), {})
+        for names, known in memo.items():
+            if argument := known.get(tuple(variables[name].node for name in names)):
+                break
+        else:
+            place = replace(where, key=f"{where.key}.{name}")
+            argument = replace(self, scope=Scope(variables))._argument(component, name, parameter, node, place)
+            names = tuple(sorted(argument.seen | argument.glanced))
+            memo.setdefault(names, {})[tuple(variables[name].node for name in names)] = argument
+        self.scope.seen |= argument.seen
+        self.scope.glanced |= argument.glanced
+        return argument
+
+    def _argument(
+        self, component: Component, name: str, parameter: Parameter, node: Node | None, where: Location
+    ) -> _Argument:
+        if node is None and parameter.default is REQUIRED:
+            raise InputError(f"{component.name} needs `{name}`. Add it", where)
+        if node is None and _names_file(parameter):
+            node = from_python(parameter.default, where, fixed_key=True)
+        if node is None:
+            return _Argument(self._default(parameter, where), False, self.scope.seen, self.scope.glanced)
+        value = (
+            self.untyped(node, parameter.default)
+            if parameter.annotation is Any
+            else self.read(node, parameter.annotation)
+        )
+        if component.builtin and isinstance(value, list | tuple) and not value:
+            raise node.error("is an empty list. Give at least one value")
+        defining = _recorded(value, node) != self._recorded_default(parameter, where)
+        return _Argument(value, defining, self.scope.seen, self.scope.glanced)
 
     def _default(self, parameter: Parameter, where: Location) -> Any:
         if not parameter.written:
             return parameter.default
         return self.read(from_python(parameter.default, where, fixed_key=True), parameter.annotation)
 
-    def _is_default(self, value: Any, parameter: Parameter, where: Location) -> bool:
-        if parameter.default is REQUIRED:
-            return False
-        aside, same = replace(self, scope=Scope(self.scope.variables), problems=Problems()), False
-        with aside.problems.collecting():
-            same = bool(canonical(value) == canonical(aside._default(parameter, where)))
-        self.scope.consulted |= aside.scope.used
-        return same
-
-    def read(self, node: Node, annotation: Any) -> Any:
-        node = self.scope.follow(node)
-        base, marks = _split(annotation)
-        if node.value is None and (base is Any or type(None) in get_args(base)):
+    def _recorded_default(self, parameter: Parameter, where: Location) -> str | None:
+        """None where it has none that a value could equal."""
+        if parameter.default is REQUIRED or _names_file(parameter):
             return None
-        for mark in marks:
-            if isinstance(mark, Kind):
-                return self.component(node, [mark.name])
-            if isinstance(mark, Varying):
-                return self._varying(node)
-        value = self._typed(node, base)
-        for mark in marks:
-            if isinstance(mark, AtMost) and value > (most := self.scope.number(Node(mark.formula, node.where))):
-                raise node.error(f"must be at most {mark.formula}, which is {most:g} here, not {value:g}")
-        constraints = tuple(mark for mark in marks if type(mark).__module__.startswith(("annotated_types", "pydantic")))
-        return _validated(node, value, Annotated[(base, *constraints)]) if constraints else value
+        aside = Reader(
+            scope=Scope(self.scope.variables),
+            files=self.files,
+            catalogue=self.catalogue,
+            task=self.task,
+            problems=Problems(),
+            memo=self.memo,
+        )
+        recorded = None
+        with aside.problems.collecting():
+            recorded = _recorded(aside._default(parameter, where), Node(None, where))
+        self.scope.glanced |= aside.scope.seen | aside.scope.glanced
+        return recorded
 
-    def _typed(self, node: Node, base: Any) -> Any:
-        origin, arguments = get_origin(base) or base, get_args(base)
-        if origin in (types.UnionType, typing.Union):
-            return self._either(node, [member for member in arguments if member is not type(None)])
-        if origin in (list, collections.abc.Sequence) or (origin is tuple and arguments[1:] in ((), (...,))):
-            items = [self.read(item, arguments[0] if arguments else Any) for item in self._sequence(node)]
-            return tuple(items) if origin is tuple else items
-        if origin is Literal:
-            choices = {str(choice).casefold(): choice for choice in arguments}
-            if str(node.value).casefold() not in choices:
-                raise node.error(unknown("choice", node.plain(), arguments))
-            return node.value if node.value in arguments else choices[str(node.value).casefold()]
-        readers: dict[Any, Callable[[Node], Any]] = {
-            int: self.scope.integer,
-            float: lambda node: float(self.scope.number(node)),
-            bool: self._boolean,
-            str: lambda node: _validated(node, node.plain(), str),
-            Formula: lambda node: self.scope.formula(node, lambda name: True),
-            File: lambda node: self._file(node, File),
-            DataFile: lambda node: self._file(node, DataFile),
-            Any: self._untyped,
-        }
-        return readers[base](node) if base in readers else _validated(node, self._untyped(node), base)
+    def _convert(self, node: Node, kind: Declared) -> Any:
+        if kind.form is Form.COMPONENT:
+            return self.component(node, [kind.kind])
+        return self._curve(node) if kind.form is Form.CURVE else super()._convert(node, kind)
 
-    def _either(self, node: Node, members: list[Any]) -> Any:
-        """The first member that fits; those of the value's own shape, list or scalar, are tried first."""
-        many = isinstance(node.value, list) or is_range(node)
-        errors = []
-        for member in sorted(members, key=lambda member: bool(_is_sequence(member)) != many):
-            try:
-                return self.read(node, member)
-            except InputError as error:
-                errors.append(error)
-        raise errors[0]
-
-    def _sequence(self, node: Node) -> list[Node]:
-        if node.value == []:
-            raise node.error("is an empty list. Give at least one value")
-        parts = [self.scope.follow(item) for item in node.items()]
-        return [item for part in parts for item in (self.scope.expand(part) if is_range(part) else [part])]
-
-    def _varying(self, node: Node) -> Formula | Spec:
+    def _curve(self, node: Node) -> Formula | Spec:
+        """A number, a formula of x, or a signal. A factor's name stands for its level, which may be any of these."""
         name = node.value.strip() if isinstance(node.value, str) else ""
-        named = name.isidentifier() and not self.scope.is_formula(node, is_coordinate)
-        if name in self.scope.variables and not self.scope.is_formula(level := self.scope.lookup(name), is_coordinate):
-            return self._varying(self.scope.follow(level))
-        if named or isinstance(node.value, dict) or component_of(node.value):
-            try:
-                return self.component(node, ["signal"])
-            except InputError as error:
-                if not named or not error.message.startswith("unknown signal"):
-                    raise
-                signals = [component.name for component in self.catalogue.of_kind(["signal"], self.task)]
-                raise node.error(unknown("name", name, [*self.scope.variables, "x", *signals])) from None
+        if name in self.scope.variables:
+            level = self.scope.follow(self.scope.lookup(name))
+            if self._is_signal(level):
+                return self.component(level, ["signal"])
+        elif self._is_signal(node):
+            return self.component(node, ["signal"])
+        if name.isidentifier() and not self.scope.is_formula(node, is_coordinate):
+            signals = [component.name for component in self.catalogue.of_kind(["signal"], self.task)]
+            raise node.error(unknown("name", name, [*self.scope.variables, "x", *signals]))
         return self.scope.formula(node, is_coordinate)
 
-    def _boolean(self, node: Node) -> bool:
-        if self.scope.is_formula(node):
-            return bool(self.scope.number(node))
-        if not isinstance(node.value, bool):
-            raise node.error(f"must be true or false, not {node.describe()}")
-        return node.value
-
-    def _file(self, node: Node, kind: type[File]) -> File:
-        path = self.folder / (node.value if isinstance(node.value, Path) else _validated(node, node.plain(), str))
-        try:
-            return self.files.get(path) or self.files.setdefault(path, kind(str(node.value), path.read_bytes()))
-        except OSError as error:
-            raise node.error(f"cannot read {path}: {error.strerror}. Paths are relative to the scenario file") from None
-
-    def _untyped(self, node: Node) -> Any:
-        """Whatever is written, with formulas and ranges worked out."""
-        if is_range(node):
-            return [item.value for item in self.scope.expand(node)]
-        if isinstance(node.value, dict):
-            return {key: self.read(item, Any) for key, item in node.value.items()}
-        if isinstance(node.value, list):
-            return [self.read(item, Any) for item in node.value]
-        if isinstance(node.value, str) and node.value in self.scope.variables:
-            level = self.scope.follow(self.scope.lookup(node.value))
-            return level.value if level.value == node.value else self._untyped(level)
-        number = self.scope.number(node) if self.scope.is_formula(node) else node.value
-        return rounded(number) if isinstance(number, float) and number.is_integer() else number
+    def _is_signal(self, node: Node) -> bool:
+        if not isinstance(node.value, str):
+            return isinstance(node.value, dict) or callable(node.value) or component_of(node.value) is not None
+        signals = (component for component in self.catalogue.components if component.kind == "signal")
+        return any(component.name.casefold() == node.value.casefold() for component in signals)
 
 
-def _split(annotation: Any) -> tuple[Any, tuple[Any, ...]]:
-    """The type, and its marks."""
-    base, *marks = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
-    return base, tuple(marks)
+def _names_file(parameter: Parameter) -> bool:
+    """Whether the default is a path, which must be read as any other, and count by its content."""
+    if isinstance(parameter.default, str):
+        return declared(parameter.annotation).form in (Form.PATH, Form.FILE)
+    return isinstance(parameter.default, PurePath)
 
 
-def _is_sequence(annotation: Any) -> bool:
-    base = _split(annotation)[0]
-    return (get_origin(base) or base) in (list, tuple, collections.abc.Sequence)
-
-
-@cache
-def _adapter(annotation: Any) -> "pydantic.TypeAdapter[Any]":
+def _recorded(value: Any, node: Node) -> str:
+    """The value as a definition has it. As text, since to Python true is 1."""
     try:
-        return pydantic.TypeAdapter(annotation)
-    except pydantic.PydanticUserError:
-        raise InputError(f"a scenario cannot give a value of the type {annotation}") from None
-
-
-def _validated(node: Node, value: Any, annotation: Any) -> Any:
-    try:
-        return _adapter(annotation).validate_python(value)
-    except pydantic.ValidationError as error:
-        shown = rounded(value) if isinstance(value, float) else value
-        raise node.error(f"{error.errors()[0]['msg'].replace('Input should', 'must')}, not {shown!r}") from None
-    except InputError as error:
-        raise node.error(error.message) from None
+        return json.dumps(canonical(value))
+    except (TypeError, ValueError):
+        remedy = "Give numbers, text, lists, mappings or a file's path"
+        raise node.error(f"a {type(value).__name__} like this cannot be recorded in the store. {remedy}") from None

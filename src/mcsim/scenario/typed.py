@@ -1,0 +1,278 @@
+"""Reading a value as the type that a signature declares for it, or as it is written where none is declared."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path, PurePath
+from typing import Annotated, Any, get_args
+
+import numpy as np
+
+from mcsim.arrays import Array
+from mcsim.data.copies import LOCAL_COPY
+from mcsim.errors import InputError, shown, unknown
+from mcsim.formula import parse
+from mcsim.registry import AtMost, File, Spec
+from mcsim.scenario.annotations import BOUNDS, Declared, Form, declared
+from mcsim.scenario.files import Files
+from mcsim.scenario.nodes import Node, Tally
+from mcsim.scenario.ranges import MAX_RANGE, expand, is_range
+from mcsim.scenario.scope import Scope, rounded
+
+_TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
+_CODE = re.compile(r"[-+]?[\d_.]+(e[-+]?\d+)?|\d+(-\d+)+|\d+/\d+/\d+|pi|true|false", re.IGNORECASE)
+"""Text that would pass for a formula, and is more likely a label, a date or a word: "007", 1-3, 2024-10-11, pi."""
+
+_NUMERIC = {Form.INTEGER, Form.NUMBER, Form.CURVE, Form.FORMULA}
+_TEXTUAL = {Form.TEXT, Form.CHOICE, Form.FILE, Form.PATH, Form.COMPONENT, Form.CURVE, Form.FORMULA}
+_SEVERAL = {Form.LIST, Form.TUPLE, Form.ARRAY}
+_KEYED = {Form.MAPPING, Form.COMPONENT, Form.CURVE}
+
+
+@dataclass(kw_only=True)
+class TypedReader:
+    """Reads the values of one cell, apart from components."""
+
+    scope: Scope
+    files: Files
+    tally: Tally = field(default_factory=lambda: Tally(3 * MAX_RANGE))
+    depth: int = 0
+
+    def read(self, node: Node, annotation: Any) -> Any:
+        return self._read(node, declared(annotation))
+
+    def _read(self, node: Node, kind: Declared) -> Any:
+        node = self.scope.follow(node)
+        if node.value is None and kind.optional:
+            return None
+        self.tally.add(node.where, self.depth)
+        self.depth += 1
+        try:
+            value = self._convert(node, kind)
+        finally:
+            self.depth -= 1
+        for mark in kind.marks:
+            self._check(node, value, mark)
+        return value
+
+    def _convert(self, node: Node, kind: Declared) -> Any:
+        readers: dict[Form, Callable[[], Any]] = {
+            Form.ANY: lambda: self.untyped(node),
+            Form.BOOLEAN: lambda: self._boolean(node),
+            Form.INTEGER: lambda: self.scope.integer(node),
+            Form.NUMBER: lambda: float(self.scope.number(node)),
+            Form.TEXT: lambda: _text(node),
+            Form.CHOICE: lambda: self._choice(node, kind),
+            Form.FORMULA: lambda: self.scope.formula(node, lambda name: True),
+            Form.FILE: lambda: self.files.read(node, _text(node), kind.origin),
+            Form.PATH: lambda: self._path(node),
+            Form.LIST: lambda: self._list(node, kind),
+            Form.TUPLE: lambda: self._tuple(node, kind),
+            Form.ARRAY: lambda: self._array(node, kind),
+            Form.MAPPING: lambda: self._mapping(node, kind),
+            Form.UNION: lambda: self._either(node, [declared(member) for member in kind.arguments]),
+            Form.OTHER: lambda: _validated(node, self.untyped(node), kind.base),
+        }
+        return readers[kind.form]()
+
+    def _check(self, node: Node, value: Any, mark: Any) -> None:
+        """Bounds are tested here, so that no built-in has to wait for pydantic's import."""
+        is_number = isinstance(value, int | float)
+        if isinstance(mark, AtMost):
+            if is_number and value > (most := self.scope.number(Node(mark.formula, node.where))):
+                raise node.error(f"must be at most {mark.formula}, which is {most:.12g} here, not {value:.12g}")
+        elif type(mark) in BOUNDS and is_number:
+            attribute, words, holds = BOUNDS[type(mark)]
+            if not holds(value, bound := getattr(mark, attribute)):
+                raise node.error(f"must be {words} {bound:,}, not {rounded(value):,}")
+        elif type(mark).__module__.startswith(("annotated_types", "pydantic")):
+            _validated(node, value, Annotated[Any, mark])
+
+    def _boolean(self, node: Node) -> bool:
+        truth = _TRUTHS.get(node.value.lower()) if isinstance(node.value, str) else node.value
+        if truth is None and self.scope.is_formula(node):
+            truth = self.scope.number(node)
+        if not isinstance(truth, int | float) or truth not in (0, 1):
+            raise node.error(f"must be true or false, not {node.describe()}")
+        return bool(truth)
+
+    def _choice(self, node: Node, kind: Declared) -> Any:
+        if isinstance(node.value, Enum) and type(node.value) is kind.base:
+            return node.value
+        written = [node.text or str(node.value)]
+        if self._mentions_variables(node):
+            written.append(str(self.untyped(node)))
+        for text in written:
+            for fold in str, str.casefold:
+                for spelling, value in kind.choices:
+                    if fold(str(spelling)) == fold(text) or (type(spelling), spelling) == (
+                        type(node.value),
+                        node.value,
+                    ):
+                        return value
+        raise node.error(unknown("choice", node.plain(), [spelling for spelling, _ in kind.choices]))
+
+    def _path(self, node: Node) -> Spec:
+        return Spec(LOCAL_COPY, {"file": self.files.read(node, _text(node), File)}, frozenset({"file"}), node.where)
+
+    def _list(self, node: Node, kind: Declared) -> Any:
+        """A single value is a list of one, and a range stands for its values, also among others."""
+        items, item = [], declared(kind.argument(0))
+        for part in map(self.scope.follow, node.items()):
+            splices = is_range(part) and item.form not in _SEVERAL | {Form.MAPPING}
+            items += self._range(part, item) if splices else [self._read(part, item)]
+        return kind.origin(items) if kind.origin in (tuple, set, frozenset) else items
+
+    def _range(self, node: Node, item: Declared) -> list[Any]:
+        """Numbers that have only bounds are checked at the two ends."""
+        values = expand(node, self.scope)
+        bounded = all(isinstance(mark, AtMost) or type(mark) in BOUNDS for mark in item.marks)
+        whole = item.form is Form.INTEGER and set(map(type, values)) == {int}
+        if not (bounded and (whole or item.form in (Form.NUMBER, Form.ANY))):
+            return [self._read(Node(value, node.where), item) for value in values]
+        self.tally.add(node.where, self.depth, len(values))
+        for end in values[0], values[-1]:
+            self._read(Node(end, node.where), item)
+        return list(map(float, values)) if item.form is Form.NUMBER else values
+
+    def _tuple(self, node: Node, kind: Declared) -> tuple[Any, ...]:
+        if len(node.items()) != len(kind.arguments):
+            raise node.error(f"must be a list of {len(kind.arguments)} values, not of {len(node.items())}")
+        return tuple(map(self.read, node.items(), kind.arguments))
+
+    def _array(self, node: Node, kind: Declared) -> Array:
+        scalar = (*get_args(kind.argument(1)), float)[0]
+        form = declared(scalar).form
+        dtype = {Form.INTEGER: int, Form.BOOLEAN: bool}.get(form, float)
+        nested = any(isinstance(self.scope.follow(item).value, list) for item in node.items())
+        try:
+            return np.array(self.read(node, list[kind.base if nested else dtype]), dtype)  # type: ignore[misc]
+        except InputError:
+            raise
+        except (ValueError, OverflowError):
+            raise node.error("must have rows of equal length, and numbers that fit an array") from None
+
+    def _mapping(self, node: Node, kind: Declared) -> dict[Any, Any]:
+        return {
+            self._key(Node(key, entry.where), kind.argument(0)): self.read(entry, kind.argument(1))
+            for key, entry in node.mapping("names to values").items()
+        }
+
+    def _key(self, key: Node, annotation: Any) -> Any:
+        if declared(annotation).form is not Form.ANY:
+            return self.read(key, annotation)
+        return int(key.value) if re.fullmatch(r"0|-?[1-9]\d{0,17}", key.value) else key.value
+
+    def _either(self, node: Node, members: list[Declared]) -> Any:
+        """The first member that fits, among those that suit the way in which the value is written."""
+        forms = self._suitable(node) | {Form.ANY, Form.OTHER, Form.UNION}
+        first = [Form.CHOICE, Form.NUMBER if _has_point(node) else Form.INTEGER] if Form.TEXT not in forms else []
+        suited = [member for member in members if member.form in forms] or members
+        errors = []
+        for member in sorted(suited, key=lambda member: member.form not in [Form.CHOICE, *first]):
+            try:
+                return self._read(node, member)
+            except InputError as error:
+                errors.append(error)
+        if {member.form for member in suited} == {Form.CHOICE} and any(member.form in _NUMERIC for member in members):
+            choices = [spelling for member in suited for spelling, _ in member.choices]
+            raise node.error(f"{unknown('name', node.plain(), [*choices, *self.scope.variables])} Or give a number.")
+        raise errors[-1]
+
+    def _suitable(self, node: Node) -> set[Form]:
+        if isinstance(node.value, list) or is_range(node):
+            return _SEVERAL
+        if isinstance(node.value, dict):
+            return _KEYED
+        if isinstance(node.value, bool):
+            return {Form.BOOLEAN, Form.CHOICE}
+        if isinstance(node.value, str) and node.value in self.scope.variables:
+            return _NUMERIC | _TEXTUAL
+        if isinstance(node.value, int | float) or self._computes(node):
+            return _NUMERIC | {Form.CHOICE}
+        return _TEXTUAL
+
+    def untyped(self, node: Node, like: object = None) -> Any:
+        """What is written, with formulas and ranges worked out. `like` is the parameter's default, if it has one."""
+        node = self.scope.follow(node)
+        if isinstance(like, Enum | PurePath) and node.value is not None:
+            return self.read(node, type(like))
+        if isinstance(node.value, list) or is_range(node):
+            kind = type(like) if type(like) in (tuple, np.ndarray) else list
+            return self.read(node, kind) if is_range(node) or kind is np.ndarray else self._items(node, kind)
+        if isinstance(node.value, dict):
+            return self.read(node, dict)
+        if isinstance(node.value, Path):
+            return self._path(node)
+        if isinstance(node.value, str):
+            return self._untyped_text(node, like)
+        return _as_written(node, like) if type(node.value) in (int, float) else node.value
+
+    def _items(self, node: Node, kind: Any) -> Any:
+        return kind(self.read(item, Any) for item in node.value)
+
+    def _untyped_text(self, node: Node, like: object) -> Any:
+        text = node.value
+        if isinstance(like, bool) and (text.lower() in _TRUTHS or self.scope.is_formula(node)):
+            return self._boolean(node)
+        if text in self.scope.variables and not isinstance(like, str):
+            if node.quoted and type(like) not in (int, float):
+                remedy = f"Write ${text} for its value, or annotate the parameter as str for the text"
+                raise node.error(f"may be the text {text!r}, or stand for {text}. {remedy}")
+            level = self.scope.follow(self.scope.lookup(text))
+            if isinstance(level.value, str) and not self._computes(level):
+                return level.value
+            return self.read(level, Any) if isinstance(level.value, list | dict) else self.untyped(level, like)
+        if type(like) in (int, float) and not (node.quoted and not self.scope.is_formula(node)):
+            return _as_written(Node(self.scope.number(node), node.where, ""), like)
+        if self._computes(node) and (self._mentions_variables(node) or not isinstance(like, str)):
+            return _as_written(Node(self.scope.number(node), node.where, ""), like)
+        return text
+
+    def _computes(self, node: Node) -> bool:
+        """Whether text is plainly arithmetic: on variables, or else on numbers and without quotes."""
+        if not self.scope.is_formula(node) or node.value in self.scope.variables:
+            return False
+        return self._mentions_variables(node) or not (node.quoted or _CODE.fullmatch(node.value))
+
+    def _mentions_variables(self, node: Node) -> bool:
+        return self.scope.is_formula(node) and bool(parse(node.value).names)
+
+
+def _text(node: Node) -> str:
+    """A number is the text that was typed, so that 1.10 is not 1.1."""
+    if not isinstance(node.value, str | int | float | PurePath):
+        raise node.error(f"must be text, not {node.describe()}")
+    return node.text or str(node.value)
+
+
+def _has_point(node: Node) -> bool:
+    """Whether it is written as a float, as 1.0 is. 1e4, and the result of a formula, may be integers."""
+    return isinstance(node.value, float) and (node.text is None or "." in node.text)
+
+
+def _as_written(node: Node, like: object) -> float:
+    """A number takes the type of the default where that loses nothing."""
+    if isinstance(like, float) and abs(node.value) < 2**53:
+        return float(node.value)
+    whole = isinstance(node.value, float) and math.isfinite(node.value) and isinstance(rounded(node.value), int)
+    exact = whole and math.isclose(node.value, rounded(node.value), rel_tol=1e-14)
+    return rounded(node.value) if exact and (type(like) is int or not _has_point(node)) else node.value
+
+
+def _validated(node: Node, value: Any, annotation: Any) -> Any:
+    import pydantic
+
+    try:
+        return pydantic.TypeAdapter(annotation).validate_python(value)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        part = "".join(f"{key}: " for key in first["loc"])
+        raise node.error(f"{part}{first['msg'].replace('Input should', 'must')}, not {shown(first['input'])}") from None
+    except (pydantic.PydanticUserError, TypeError):
+        if isinstance(annotation, type) and isinstance(value, annotation):
+            return value
+        remedy = "Let the function take numbers, text, lists or a Path, and build it from those"
+        raise node.error(f"a scenario cannot give a value of the type {annotation}. {remedy}") from None

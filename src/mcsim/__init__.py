@@ -7,18 +7,22 @@ from mcsim.errors import ChangedDefinition, Failed, InputError, McsimError, RunE
 from mcsim.version import __version__
 
 if TYPE_CHECKING:
-    from mcsim.api import load, replay, run, summarize
+    from mcsim.api import IncompleteWarning, load, replay, run, summarize, tabulate
     from mcsim.registry import design, family, generator, method, metric, noise, penalty, signal
+    from mcsim.tasks.custom import Draw
 
 # Imported on first use, so that `mcsim --help` and a plugin's process do not wait for Dask and xarray.
 _LAZY = {
-    "mcsim.api": ["load", "replay", "run", "summarize"],
+    "mcsim.api": ["IncompleteWarning", "load", "replay", "run", "summarize", "tabulate"],
+    "mcsim.tasks.custom": ["Draw"],
     "mcsim.registry": ["design", "family", "generator", "method", "metric", "noise", "penalty", "signal"],
 }
 
 __all__ = [
     "ChangedDefinition",
+    "Draw",
     "Failed",
+    "IncompleteWarning",
     "InputError",
     "McsimError",
     "RunError",
@@ -35,6 +39,7 @@ __all__ = [
     "run",
     "signal",
     "summarize",
+    "tabulate",
 ]
 
 

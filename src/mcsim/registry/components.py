@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Protocol, TypeVar, get_args, get_origin, overload
 
+from mcsim.errors import Location
 from mcsim.registry.annotations import Default
+from mcsim.registry.blame import defined_at
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,13 +27,23 @@ class Parameter:
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
     """The keyword-only parameters. A trailing underscore is dropped, so that `lambda_` is written `lambda`."""
     parameters = {}
-    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+    for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.KEYWORD_ONLY:
-            annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+            annotation = _annotation(function, parameter)
             marks = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
             defaults = [Parameter(annotation, mark.written, True) for mark in marks if isinstance(mark, Default)]
             parameters[name.removesuffix("_")] = defaults[0] if defaults else Parameter(annotation, parameter.default)
     return parameters
+
+
+def _annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """Its type, or Any where there is none or it cannot be evaluated, as with an import under TYPE_CHECKING."""
+    if not isinstance(parameter.annotation, str):
+        return Any if parameter.annotation is parameter.empty else parameter.annotation
+    try:
+        return eval(parameter.annotation, getattr(inspect.unwrap(function), "__globals__", {}))
+    except (NameError, AttributeError, SyntaxError, TypeError):
+        return Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +55,7 @@ class Component:
     `exclusive` names parameters of which a scenario may give only one.
     `check` runs once a cell before any trial, is handed what it names of the cell and the parameters, and raises
     InputError.
+    `covariance` is what a user's noise declares of itself. `origin` makes a user's component anew in another process.
     """
 
     kind: str
@@ -53,10 +66,23 @@ class Component:
     version: int | str = 1
     exclusive: tuple[str, ...] = ()
     check: Callable[..., None] | None = None
+    covariance: Callable[..., Any] | None = None
+    origin: Callable[[], "Component"] | None = None
 
     @cached_property
     def builtin(self) -> bool:
-        return (self.function.__module__ or "").startswith("mcsim.")
+        # A wrapper takes on the `__module__` of what it wraps, but not its globals.
+        module = getattr(self.function, "__globals__", {}).get("__name__") or self.function.__module__
+        return (module or "").startswith("mcsim.")
+
+    @cached_property
+    def where(self) -> Location | None:
+        return defined_at(self.function)
+
+    @cached_property
+    def checked(self) -> tuple[str, ...]:
+        """What `check` wants to be handed."""
+        return tuple(inspect.signature(self.check).parameters) if self.check else ()
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
@@ -74,7 +100,9 @@ class Component:
         return tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """A built-in travels as its function's name, and any other whole."""
+        """A built-in travels as its function's name, and a user's as its origin."""
+        if self.origin:
+            return self.origin, ()
         if self.builtin and component_of(self.function) is self:
             return component_of, (self.function,)
         return super().__reduce_ex__(protocol)
@@ -90,7 +118,10 @@ BUILTINS: list[Component] = []
 def component_of(function: object) -> Component | None:
     """The component that a decorator made of `function`."""
     component = getattr(function, "mcsim_component", None)
-    return component if isinstance(component, Component) else None
+    if not isinstance(component, Component) or not callable(function):
+        return None
+    # `functools.wraps` copies the mark to a wrapper, which is then what must run.
+    return component if component.function is function else replace(component, function=function)
 
 
 class Decorator(Protocol):
@@ -106,6 +137,7 @@ class Decorator(Protocol):
         version: int = ...,
         exclusive: tuple[str, ...] = ...,
         check: Callable[..., None] | None = ...,
+        covariance: Callable[..., Any] | None = ...,
     ) -> Callable[[F], F]: ...
 
 
@@ -115,6 +147,8 @@ def decorator(kind: str) -> Decorator:
     def decorate(function: Any = None, /, *, name: str | None = None, **traits: Any) -> Any:
         if function is None:
             return lambda function: decorate(function, name=name, **traits)
+        if not callable(function):
+            raise TypeError(f"options go by name, as in @mcsim.{kind}(name={function!r})")
         function.mcsim_component = component = Component(kind, name or function.__name__, function, **traits)
         if component.builtin:
             BUILTINS.append(component)

@@ -1,16 +1,17 @@
 """A component with values for its parameters, and the canonical form that seeds and definitions are made from."""
 
-import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
+from enum import Enum
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from mcsim.errors import InputError, Location, unknown
+from mcsim.registry.blame import as_input_error
 from mcsim.registry.components import Component
 
 
@@ -31,8 +32,16 @@ class Spec:
     @cached_property
     def definition(self) -> dict[str, Any]:
         """All that results depend on: the canonical form, and under `(code)` the version of each component in it."""
-        code = {f"{spec.component.kind} {spec.component.name}": spec.component.version for spec in self.walk()}
-        return {**canonical(self), "(code)": dict(sorted(code.items()))}
+        code: dict[str, int | str] = {}
+        for component in (spec.component for spec in self.walk()):
+            name = f"{component.kind} {component.name}"
+            if code.setdefault(name, component.version) != component.version:  # Two lambdas, say.
+                code[name] = f"{code[name]} {component.version}"
+        return {**self.canonical, "(code)": dict(sorted(code.items()))}
+
+    @cached_property
+    def canonical(self) -> dict[str, Any]:
+        return {"type": self.component.name, **canonical({name: self.arguments[name] for name in self.defining})}
 
     @cached_property
     def key(self) -> str:
@@ -44,14 +53,14 @@ class Spec:
         """Whether it is free of users' code."""
         return all(spec.component.builtin for spec in self.walk())
 
-    def bind(self, resources: Mapping[str, Any]) -> Callable[..., Any]:
+    def bind(self, resources: Mapping[str, Any]) -> "partial[Any]":
         """The function with its parameters filled in, checked against the cell's `resources`."""
         component = self.component
         with self.located():
             values = {name: build(self.arguments[name], resources) for name in component.parameters}
             if component.check:
                 known = {**resources, **values}
-                component.check(**{name: known[name] for name in inspect.signature(component.check).parameters})
+                component.check(**{name: known[name] for name in component.checked})
         return partial(component.function, **{component.keywords[name]: value for name, value in values.items()})
 
     def build(self, resources: Mapping[str, Any]) -> Any:
@@ -69,43 +78,81 @@ class Spec:
             if name not in available:
                 problem = unknown("argument", name, sorted(available))
                 hint = "A scenario parameter goes after a `*` in the signature."
-                raise InputError(f"{self.component.kind} {self.component.name}: {problem} {hint}", self.where)
+                where = self.where if self.component.builtin else self.component.where or self.where
+                raise InputError(f"{self.component.kind} {self.component.name}: {problem} {hint}", where)
 
     @contextmanager
     def located(self) -> Iterator[None]:
-        """Give an InputError raised inside the line of this component, or of the parameter that it names."""
+        """Give an InputError raised inside the line of this component, or of the parameter that it names.
+
+        Any other exception that users' code may have caused becomes an InputError at their line.
+        """
         try:
             yield
         except InputError as error:
-            error.where = error.where or self.places.get(error.key or "", self.where)
+            if not error.where:
+                error.where = self.places.get(error.key or "", self.where)
+                error.message += self._users_lines(error.key)
             raise
+        except (Exception, SystemExit) as error:
+            if self.builtin:
+                raise
+            mistake = as_input_error(error, self.where)
+            if mistake.where is self.where:
+                mistake.message += self._users_lines(None)
+            raise mistake from None
 
-    def walk(self) -> Iterator["Spec"]:
+    def _users_lines(self, key: str | None) -> str:
+        """Where the users' functions are that a parameter holds, or else that this holds."""
+        specs = _specs_in(self.arguments[key]) if key and key in self.arguments else self.walk()
+        own = [spec.component for spec in specs if not spec.component.builtin and spec.component.where]
+        places = dict.fromkeys(f"{component.name} at {component.where}" for component in own)
+        return f" (see {', '.join(places)})" if places else ""
+
+    def walk(self) -> tuple["Spec", ...]:
         """This and the components among its arguments."""
-        yield self
-        for value in self.arguments.values():
-            for item in value if isinstance(value, list) else [value]:
-                if isinstance(item, Spec):
-                    yield from item.walk()
+        return self, *self._inner
+
+    @cached_property
+    def _inner(self) -> tuple["Spec", ...]:
+        return tuple(_specs_in(dict(self.arguments)))
+
+
+def _specs_in(value: Any) -> Iterator[Spec]:
+    if isinstance(value, Spec):
+        yield from value.walk()
+    elif type(value) in (list, tuple, dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _specs_in(item)
 
 
 def build(value: Any, resources: Mapping[str, Any]) -> Any:
     """`value` with the components in it built."""
-    if isinstance(value, list):
-        return [build(item, resources) for item in value]
+    if type(value) in (list, tuple):
+        return type(value)(build(item, resources) for item in value)
+    if type(value) is dict:
+        return {key: build(item, resources) for key, item in value.items()}
     return value.build(resources) if isinstance(value, Spec) else value
 
 
 def canonical(value: Any) -> Any:
     """`value` as JSON data that is equal where the meaning is. Components count by name: seeds are made from this."""
-    if isinstance(value, Spec):
-        arguments = {name: value.arguments[name] for name in value.defining}
-        return {"type": value.component.name, **canonical(arguments)}
+    if type(value) in (int, str, bool, type(None)):
+        return value
+    if isinstance(value, Enum):
+        return value.name
     if isinstance(value, np.ndarray | np.generic):
         return canonical(value.tolist())
     if isinstance(value, Mapping):
         return {str(key): canonical(value[key]) for key in sorted(value, key=str)}
     if isinstance(value, list | tuple):
         return [canonical(item) for item in value]
-    value = getattr(value, "canonical", value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(canonical, value), key=json.dumps)
+    if hasattr(type(value), "canonical"):
+        value = value.canonical
+    elif is_dataclass(value) and not isinstance(value, type):
+        return canonical({entry.name: getattr(value, entry.name) for entry in fields(value)})
+    elif hasattr(type(value), "model_fields"):  # A pydantic model.
+        return canonical(vars(value))
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value

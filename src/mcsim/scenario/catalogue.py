@@ -16,6 +16,9 @@ class Catalogue:
     def of_kind(self, kinds: Collection[str], task: str) -> list[Component]:
         return [component for component in self.components if component.kind in kinds and component.serves(task)]
 
+    def has(self, name: str, kind: str, task: str) -> bool:
+        return any(component.name == name for component in self.of_kind([kind], task))
+
     def find(self, node: Node, kinds: Collection[str], task: str) -> Component:
         """The component that a name, in any letter case, or a decorated function stands for."""
         what = " or ".join(kinds)
@@ -24,13 +27,13 @@ class Catalogue:
         if not isinstance(node.value, str):
             raise node.error(f"must name a {what}, as in `name` or `{{type: name, ...}}`, not be {node.describe()}")
         choices = self.of_kind(kinds, task)
-        for spelling in (node.value, node.value.lower()):
+        for fold in str, str.casefold:
             for component in choices:
-                if component.name == spelling:
+                if fold(component.name) == fold(node.value):
                     return component
         names = list(dict.fromkeys(component.name for component in choices))
         for other in self.components:
-            if other.name == node.value.lower():
+            if other.name.casefold() == node.value.casefold():
                 use = f"task {' or '.join(other.tasks)}" if other.tasks else "any task"
                 problem = f"{other.name} is a {other.kind} for {use}, and cannot be a {what} for task {task}."
                 raise node.error(f"{problem} Choose from: {', '.join(names)}.")

@@ -13,12 +13,15 @@ from mcsim.errors import InputError
 from mcsim.estimators.members import Members
 from mcsim.formula import Formula
 from mcsim.kernels.lanes import WIDTH
-from mcsim.registry import Component, Parameter, Spec, Varying
+from mcsim.registry import Component, Parameter, Positive, Spec, Varying
 from mcsim.tasks.seeds import Seeds
 
 Signal = Annotated[Formula | Spec, Varying()]
 Values = dict[str, Any]
 """For each metric, its values (trials,) or (trials, models)."""
+RESULT = "(result)"
+"""Among the `metrics` of `Task.evaluate`, it asks for what the method returned, as users' metrics are handed it:
+under this key, an array or a list with one entry a trial."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class Metric:
     spec: Spec | None = None
 
 
+SECONDS = Metric("seconds", "the time that the method took; for a batched one, its block's time a trial")
+
+
 class Block(ABC):
     """The data of `size` trials from number `first`, and the work on them that methods share.
 
@@ -44,8 +50,19 @@ class Block(ABC):
     """
 
     per_trial: ClassVar[frozenset[str]]
+    volatile: ClassVar[frozenset[str]] = frozenset()
+    """Attributes that are drawn again for each user's function, where they cannot be copied."""
     first: int
     size: int
+
+    def hand(self, name: str, *, batched: bool) -> Any:
+        """An attribute, for a function that sees the whole block, or else its one trial."""
+        value = getattr(self, name)
+        return value[0] if not batched and name in self.per_trial else value
+
+    def plain(self, name: str, *, batched: bool) -> Any:
+        """The same for a user's function, which may want a plainer form. The adapter protects it from changes."""
+        return self.hand(name, batched=batched)
 
     @abstractmethod
     def take(self, trial: int) -> Self:
@@ -82,6 +99,10 @@ class Task(ABC):
     method_kinds: ClassVar[tuple[str, ...]] = ("method",)
     handed: ClassVar[frozenset[str]]
     """The attributes of its blocks that a method may name."""
+    hidden: ClassVar[frozenset[str]] = frozenset({"truth"})
+    """Those that only a user's metric may name."""
+    descriptive_keys: ClassVar[tuple[str, ...]] = ()
+    """The study keys that reach only `constants` and `hidden`, so that changing one changes no method's trials."""
     metrics: ClassVar[tuple[Metric, ...]]
     default_metrics: ClassVar[tuple[str, ...]] = ("loss", "oracle_loss")
     open_metrics: ClassVar[bool] = False
@@ -103,8 +124,13 @@ class Task(ABC):
 
     @classmethod
     def options(cls, component: Component) -> dict[str, Parameter]:
-        """Scenario parameters that this task adds to a method's own."""
-        return {}
+        """Scenario parameters that this task adds to a method's own. An override adds to these."""
+        return {} if component.builtin else {"timeout": Parameter(Positive | None, None)}
+
+    @classmethod
+    def defaults(cls, keys: Collection[str]) -> tuple[str, ...]:
+        """The metrics of a study that lists none, and that gives these study keys."""
+        return cls.default_metrics
 
     @abstractmethod
     def draw(self, number: int) -> Block:
@@ -127,6 +153,10 @@ class Task(ABC):
         """Refuse a method that makes no sense in this cell, or for these metrics."""
         method.require(self.handed | {"rng"})
 
+    def details(self, block: Any, method: Method) -> dict[str, Any]:
+        """What `replay` shows of a method in a block of one trial: `weight` (models,), and others (n,)."""
+        return {}
+
     def members(self) -> Members:
         """The parameters of each model."""
         return {}
@@ -142,7 +172,7 @@ class Task(ABC):
 
 def all_finite(values: Floats) -> bool:
     """A quick test, which may also be false for values so large that their sum overflows."""
-    return math.isfinite(np.add.reduce(values))
+    return math.isfinite(values[0] if values.shape == (1,) else np.add.reduce(values))
 
 
 def block_size(n: int, values: int) -> int:

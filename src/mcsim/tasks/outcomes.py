@@ -10,9 +10,11 @@ import numpy as np
 
 from mcsim.arrays import Bools, Floats
 from mcsim.errors import Failed
+from mcsim.registry import Component
+from mcsim.registry.blame import PACKAGE, described, raised_at
 from mcsim.tasks.base import Values
 
-_PACKAGE = str(Path(__file__).parent.parent)
+_MOST_WARNINGS = 20  # Kinds in one result.
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,17 @@ class Cause:
     bug: bool = False
 
     @classmethod
-    def of(cls, error: BaseException) -> Self:
+    def of(cls, error: BaseException, component: Component | None = None) -> Self:
+        """An error that passed through no line of a user's, such as a wrong shape, points at their `component`."""
         report = traceback.TracebackException.from_exception(error)
-        frames = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
+        frames = [frame for frame in report.stack if not frame.filename.startswith(PACKAGE)]
         report.stack = traceback.StackSummary.from_list(frames or report.stack[-1:])
-        message = f"{type(error).__name__}: {error}".removesuffix(": ")
-        return cls(message[:1000], "".join(report.format())[-20_000:], not isinstance(error, Failed))
+        message, bug, where = described(error)[:1000], not isinstance(error, Failed), raised_at(error)
+        if not where and component and (where := component.where):
+            report.stack = traceback.StackSummary.from_list([(where.file, where.line or 0, component.name, None)])
+        if bug and where:
+            message += f" ({Path(where.file).name}:{where.line})"
+        return cls(message, "".join(report.format())[-20_000:], bug)
 
     @property
     def kind(self) -> str:
@@ -56,11 +63,22 @@ class Result:
                 self.values[name] = np.full((self.count, *np.shape(value)[1:]), np.nan)
             self.values[name][place] = value[rows]
 
+    def scatter(self, name: str, trials: list[int], values: Floats) -> None:
+        """Keep one value for each of those trials."""
+        self.values.setdefault(name, np.full(self.count, np.nan))[np.subtract(trials, self.start)] = values
+
     def fail(self, cause: Cause, trials: list[int]) -> None:
         if trials:
             self.failures.setdefault(cause.kind, (cause, []))[1].extend(trials)
             for values in self.values.values():
                 values[np.subtract(trials, self.start)] = np.nan
+
+    def warn(self, text: str) -> None:
+        """Count a warning. Those that differ only in the numbers that they mention are one."""
+        text = re.sub(r"(?<!\w)-?\d+(\.\d+)?(e[+-]?\d+)?", "#", text[:300])
+        if text not in self.warnings and len(self.warnings) >= _MOST_WARNINGS:
+            text = "other warnings"
+        self.warnings[text] = self.warnings.get(text, 0) + 1
 
     def failed(self) -> Bools:
         """Which of its trials failed."""

@@ -2,23 +2,61 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
+
+
+class _HashedSeed(ISpawnableSeedSequence):
+    """A seed sequence whose words are those of a hash of its key."""
+
+    def __init__(self, key: bytes) -> None:
+        self._key, self._children = key, 0
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return np.frombuffer(hashlib.shake_128(self._key).digest(8 * n_words), dtype, n_words)
+
+    def spawn(self, n_children: int) -> list[Any]:
+        first, self._children = self._children, self._children + n_children
+        return [_HashedSeed(b"%b/%d" % (self._key, child)) for child in range(first, self._children)]
 
 
 class Stream:
     """Independent generators, one for each number."""
 
     def __init__(self, key: object) -> None:
-        digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).digest()
-        self._words = np.frombuffer(digest, "<u4", 4).tolist()
+        self._digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).digest()
+        self._words = np.frombuffer(self._digest, "<u4", 4).tolist()
 
     def __call__(self, number: int = 0) -> np.random.Generator:
         # A fixed number of 32-bit words, since SeedSequence confuses keys of different lengths.
         words = np.array([*self._words, *divmod(number, 1 << 32)], dtype=np.uint32)
         return np.random.Generator(np.random.SFC64(words))
+
+    def quick(self, number: int) -> np.random.Generator:
+        """Another generator for that number, cheap enough to build for every trial."""
+        return np.random.Generator(np.random.SFC64(_HashedSeed(b"%b%d" % (self._digest, number))))  # type: ignore[arg-type]
+
+    def seed_global_state(self, number: int) -> None:
+        """Seed NumPy's and Python's global generators. No two of 2³² successive numbers get the same seed."""
+        a, b, c, _ = self._words
+        np.random.seed(((a | 1) * number + b) & 0xFFFFFFFF)  # noqa: NPY002
+        random.seed(number << 64 | b << 32 | c)
+
+
+@contextmanager
+def borrowed_global_state() -> Iterator[None]:
+    """Leave the global generators as they were, for the caller's own process."""
+    numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)  # noqa: NPY002
+        random.setstate(python_state)
 
 
 class Seeds:

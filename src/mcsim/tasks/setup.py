@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from mcsim.lazy import lazy
-from mcsim.registry import Spec, canonical
-from mcsim.tasks.base import TASKS, Task
-from mcsim.tasks.seeds import Seeds
+from mcsim.registry import Spec
+from mcsim.tasks.base import TASKS, Metric, Task
+from mcsim.tasks.seeds import Seeds, borrowed_global_state
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,18 +26,25 @@ class Setup:
     @lazy
     def definition(self) -> dict[str, Any]:
         """All that results depend on, apart from the method."""
-        settings = dict(self.spec.definition)
+        settings = {key: value for key, value in self.spec.definition.items() if key not in self.task.descriptive_keys}
         return {"seed": self.seed, "task": settings.pop("type"), **settings}
+
+    def definition_of(self, metric: Metric) -> dict[str, Any]:
+        """What a metric's values depend on besides: a user's function, and the study keys that it is handed."""
+        if metric.spec is None:
+            return {}
+        handed = set(metric.spec.component.needs).intersection(self.task.descriptive_keys)
+        return metric.spec.definition | {key: value for key, value in self.spec.canonical.items() if key in handed}
 
     @lazy
     def key(self) -> str:
         """Equal for setups that give equal results."""
-        return json.dumps(self.definition)
+        return f"{self.seed} {self.spec.key}"
 
     @lazy
     def data_settings(self) -> dict[str, Any]:
         """Equal, under one seed, for setups that see the same data."""
-        settings = canonical(self.spec)
+        settings = self.spec.canonical
         return {key: settings[key] for key in self.task.data_keys if key in settings}
 
     @lazy
@@ -45,7 +53,9 @@ class Setup:
 
     def prepare(self) -> Task:
         """Build the task, or raise InputError at the key that is at fault."""
-        with self.spec.located():
-            seeds = Seeds(self.seed, self.task.name, self.data_settings)
+        seeds = Seeds(self.seed, self.task.name, self.data_settings)
+        with self.spec.located(), nullcontext() if self.spec.builtin else borrowed_global_state():
+            if not self.spec.builtin:
+                seeds.stream("preparation", only=("n", "design")).seed_global_state(0)
             task: Task = self.spec.component.function(seeds, **self.spec.arguments)
         return task

@@ -4,23 +4,32 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mcsim.registry import Spec
-from mcsim.tasks.base import Block, Method, Metric, Task, Values
-from mcsim.tasks.calling import prepare_method
+from mcsim.tasks.base import Block, Metric, Task, Values
+from mcsim.tasks.calling import Draws
 from mcsim.tasks.digest import digest
+from mcsim.tasks.listening import Listener
+from mcsim.tasks.names import name_problem
 from mcsim.tasks.outcomes import Cause, Outcome, Result
+from mcsim.tasks.scoring import MetricFunction, Scorer
+from mcsim.tasks.seeds import borrowed_global_state
 from mcsim.tasks.setup import Setup
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Piece:
     """The trials from `start` to `stop` of some methods on one setup.
 
-    With `open_metrics`, all that the methods return is kept, beside `metrics`.
+    With `open_metrics`, all that the methods return is kept, beside `metrics`, and may not be named as one of the
+    study's `factors`.
     """
 
     setup: Setup
@@ -30,6 +39,7 @@ class Piece:
     stop: int
     open_metrics: bool = False
     wants_digest: bool = False
+    factors: tuple[str, ...] = ()
 
     @property
     def builtin(self) -> bool:
@@ -76,23 +86,30 @@ def prepared(setup: Setup) -> Task:
 class _Simulation:
     def __init__(self, piece: Piece, watcher: Watcher) -> None:
         self.piece, self.watcher, self.task = piece, watcher, prepared(piece.setup)
-        self.methods = [prepare_method(self.task, spec) for spec in piece.methods]
+        self.draws = Draws(self.task, users=not piece.setup.spec.builtin)
         random = [metric for metric in piece.metrics if not metric.exact]
-        self.own = [metric.name for metric in random if not metric.shared]
-        self.shared = [metric.name for metric in random if metric.shared]
+        own, shared = ([metric for metric in random if metric.shared == shared] for shared in (False, True))
+        self.has_shared = bool(shared)
         # One for each method, and last, at the position DATA, one for the shared metrics.
-        self.results = [Result(piece.start, piece.stop - piece.start) for _ in range(len(self.methods) + 1)]
+        self.scorers = [Scorer(self.task, spec, own) for spec in piece.methods] + [Scorer(self.task, None, shared)]
+        self.results = [Result(piece.start, piece.stop - piece.start) for _ in self.scorers]
+        self.names = set[str]()
+        self.heard = Listener()
         self.digest: list[float] | None = None
 
     def run(self, deadline: float) -> Outcome:
         began, start, stop = time.perf_counter(), self.piece.start, self.piece.start
-        for reached in self._progress():
-            stop = reached
-            if time.perf_counter() > deadline:
-                break
-        seconds = time.perf_counter() - began
-        if self.piece.wants_digest and self.digest is None:
-            self._draw(0, range(0))
+        with ExitStack() as stack:
+            if not self.piece.builtin:  # Both touch the whole process, in which users' code runs alone.
+                stack.enter_context(borrowed_global_state())
+                stack.enter_context(self.heard.listening())
+            for reached in self._progress():
+                stop = reached
+                if time.perf_counter() > deadline:
+                    break
+            seconds = time.perf_counter() - began
+            if self.piece.wants_digest and self.digest is None:
+                self._draw(0, range(0))
         for result in self.results:
             result.shorten(stop - start)
         return Outcome(start, stop, self.results[:DATA], self.results[DATA], self.digest, seconds)
@@ -100,63 +117,103 @@ class _Simulation:
     def _progress(self) -> Iterator[int]:
         """Run the trials in order, and yield each point at which it may stop."""
         size, start, stop = self.task.block_size, self.piece.start, self.piece.stop
-        batched = [position for position, method in enumerate(self.methods) if method.spec.component.batched]
-        single = [position for position in range(len(self.methods)) if position not in batched]
+        batched = [position for position, spec in enumerate(self.piece.methods) if spec.component.batched]
+        single = [position for position in range(len(self.piece.methods)) if position not in batched]
+        batched = [DATA] * self.has_shared + batched
         for number in range(start // size, -(-stop // size)):
             trials = range(max(start, number * size), min(stop, (number + 1) * size))
             if block := self._draw(number, trials):
-                for position in [DATA] * bool(self.shared) + batched:
+                for position in batched:
                     self._attempt(position, block, trials)
                 for trial in trials if single else ():
                     alone = block.take(trial)
                     for position in single:
                         self._attempt(position, alone, range(trial, trial + 1))
-                    if not (batched or self.shared):
+                    if not batched:
                         yield trial + 1
             yield trials.stop
 
     def _draw(self, number: int, trials: range) -> Block | None:
-        """The block. If it cannot be drawn, its trials fail for every method."""
+        """The block. If it cannot be drawn, its trials fail for every method and for the shared metrics."""
         size = self.task.block_size
-        block = self._guarded((DATA, number * size, size), lambda: self.task.draw(number))
+        block = self._guarded((DATA, number * size, size), self.piece.setup.spec, self.draws, number)
+        for text in self.heard.take() if self.heard.texts else ():
+            for result in self.results[:DATA] if trials.start == number * size < trials.stop else ():
+                result.warn(f"in drawing the data: {text}")
         if isinstance(block, Cause):
-            for result in self.results[:DATA]:
+            for result in self.results if self.has_shared else self.results[:DATA]:
                 result.fail(block, list(trials))
             return None
-        assert isinstance(block, Block)
         if number == 0 and self.piece.wants_digest:
             self.digest = digest(block.data())
         return block
 
     def _attempt(self, position: int, block: Block, trials: range) -> None:
         """Score a whole block and keep its `trials`. If that raises, find out which trials do so alone."""
-        result = self.results[position]
-        values = self._guarded((position, block.first, block.size), lambda: self._score(position, block))
-        if isinstance(values, Cause):
-            if block.size == 1:
-                result.fail(values, list(trials))
-            else:
-                for trial in trials:
-                    self._attempt(position, block.take(trial), range(trial, trial + 1))
+        result, scorer = self.results[position], self.scorers[position]
+        values = self._guarded((position, block.first, block.size), scorer.spec, self._score, scorer, block)
+        if isinstance(values, Cause) and block.size > 1:
+            self.heard.take()
+            for trial in trials:
+                self._attempt(position, block.take(trial), range(trial, trial + 1))
             return
-        assert isinstance(values, dict)
+        if isinstance(values, Cause):
+            result.fail(values, list(trials))
+        else:
+            self._keep(position, block, trials, values)
+        for text in self.heard.take() if self.heard.texts else ():
+            result.warn(text)
+
+    def _score(self, scorer: Scorer, block: Block) -> Values:
+        values = scorer.score(block)
+        if self.piece.open_metrics and not values.keys() <= self.names:
+            for name in [name for name in values if name not in self.names]:
+                if problem := name_problem(name, [*self.piece.factors, *self.names]):
+                    raise ValueError(problem)
+                self.names.add(name)
+        return values
+
+    def _keep(self, position: int, block: Block, trials: range, values: Values) -> None:
+        result, scorer = self.results[position], self.scorers[position]
         rows = slice(trials.start - block.first, trials.stop - block.first)
-        wanted = self.shared if position == DATA else self.own
-        result.record({k: v for k, v in values.items() if k in wanted or self.piece.open_metrics}, rows, trials.start)
+        wanted = values if self.piece.open_metrics else {k: v for k, v in values.items() if k in scorer.stored}
+        result.record(wanted, rows, trials.start)
+        failed = set[int]()
         for reason, unusable in self.task.unusable(values).items() if position != DATA else ():
-            if unusable.any():
-                result.fail(Cause(reason), (trials.start + np.flatnonzero(unusable[rows])).tolist())
+            failing = set((trials.start + np.flatnonzero(unusable[rows])).tolist()) - failed
+            result.fail(Cause(reason), sorted(failing))
+            failed |= failing
+        for metric in scorer.functions:
+            sound = [trial for trial in trials if trial not in failed]
+            failed |= self._apply(position, metric, block, values, sound)
 
-    def _score(self, position: int, block: Block) -> Values:
-        if position == DATA:
-            return self.task.measure(block, self.shared)
-        method: Method = self.methods[position]
-        return self.task.evaluate(block, method, self.own)
+    def _apply(
+        self, position: int, metric: MetricFunction, block: Block, values: Values, trials: list[int]
+    ) -> set[int]:
+        """Record a user's metric in those trials, and return the ones that it fails by raising."""
+        result, failed = self.results[position], set()
+        whole = None
+        if metric.batched and block.size > 1 and trials:
+            whole = self._guarded((position, block.first, block.size), metric.spec, metric, block, block, values)
+        if isinstance(whole, np.ndarray):
+            result.scatter(metric.name, trials, whole[np.subtract(trials, block.first)])
+            return set()
+        for trial in trials:
+            value = self._guarded((position, trial, 1), metric.spec, metric, block.take(trial), block, values)
+            if isinstance(value, Cause):
+                result.fail(value, [trial])
+                failed.add(trial)
+            else:
+                result.record({metric.name: value}, slice(0, 1), trial)
+        return failed
 
-    def _guarded(self, step: Step, action: Callable[[], object]) -> object:
-        """What the action returns, or the Cause of its failure."""
+    def _guarded(self, step: Step, spec: Spec | None, action: Callable[..., T], *arguments: Any) -> T | Cause:
+        """What the action returns, or the Cause of its failure, for which users' code in `spec` may be to blame."""
         try:
-            return self.watcher.begin(step) or action()
+            return self.watcher.begin(step) or action(*arguments)
         except (Exception, SystemExit) as error:
             self.watcher.failed(error)
-            return Cause.of(error)
+            own = [part.component for part in spec.walk() if not part.component.builtin] if spec else []
+            return Cause.of(error, own[0] if len(own) == 1 else None)
+        finally:
+            self.heard.restore_filters()

@@ -1,0 +1,161 @@
+"""`task: custom`: a generator draws any data, and the numbers that each method returns are its metrics."""
+
+import math
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import numpy as np
+from annotated_types import Gt, Lt
+
+from mcsim.arrays import Array
+from mcsim.errors import InputError
+from mcsim.lazy import lazy
+from mcsim.registry import Kind, Spec
+from mcsim.tasks.base import RESULT, Block, Method, Task, Values, all_finite, block_size
+from mcsim.tasks.names import name_problem
+from mcsim.tasks.protection import copy_if_possible
+from mcsim.tasks.returned import as_numbers, entries_of, flattened, not_numbers
+from mcsim.tasks.rows import require_rows, rows_of, stacked
+from mcsim.tasks.seeds import Seeds
+
+_ESTIMATING = ("estimate", "lower", "upper")
+_STANDARD = (*_ESTIMATING, "se", "p_value", "true_value")
+_REMEDY = ". Return a number or a mapping of numbers, or list a @mcsim.metric under `metrics` to score anything else"
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What a generator returns where the truth is random or a vector. Methods see `data`, and only metrics `truth`."""
+
+    data: Any
+    truth: Any
+
+
+class CustomBlock(Block):
+    """`draw` is of one trial, unless it is `batched`. `stated` is the scenario's truth."""
+
+    per_trial = volatile = frozenset({"data", "truth"})
+
+    def __init__(self, first: int, size: int, draw: Draw, stated: Any, *, batched: bool) -> None:
+        self.first, self.size, self.draw, self.stated, self.batched = first, size, draw, stated, batched
+
+    def hand(self, name: str, *, batched: bool) -> Any:
+        value = getattr(self.draw, name)
+        if name == "truth" and value is None:
+            return self.stated
+        if batched == self.batched:
+            return value
+        return stacked([value]) if batched else rows_of(value, 0)
+
+    def take(self, trial: int) -> Self:
+        if self.size == 1:
+            return self
+        draw = rows_of(self.draw, slice(trial - self.first, trial - self.first + 1))
+        return type(self)(trial, 1, draw, self.stated, batched=True)
+
+    def data(self) -> dict[str, Any]:
+        draw = rows_of(self.draw, 0) if self.batched else self.draw
+        return {"data": draw.data} | ({} if draw.truth is None else {"truth": draw.truth})
+
+    @lazy
+    def true_values(self) -> Values:
+        """Each number in the drawn truth, (trials,), by the prefix of its estimand's metrics."""
+        truth, trials = self.draw.truth, self.size if self.batched else None
+        entries = entries_of(truth)
+        named = [("", truth)] if entries is None else [(f"{name}_", value) for name, value in entries]
+        numbers = {prefix: as_numbers(value, trials) for prefix, value in named if value is not None}
+        return {prefix: values for prefix, values in numbers.items() if values is not None}
+
+
+class Custom(Task):
+    name = "custom"
+    data_keys = ("generate",)
+    descriptive_keys = ("truth", "alpha")
+    handed = frozenset({"data"})
+    metrics = ()
+    default_metrics = ()
+    open_metrics = True
+
+    def __init__(
+        self,
+        seeds: Seeds,
+        *,
+        generate: Annotated[Spec, Kind("generator")],
+        truth: float | dict[str, float] | None = None,
+        alpha: Annotated[float, Gt(0), Lt(1)] = 0.05,
+    ) -> None:
+        self.seeds, self.resources, self.truth, self.alpha = seeds, {}, truth, alpha
+        self._generator = generator = generate.component
+        generate.require({"rng", "fixed_rng"} | ({"trials"} if generator.batched else set()))
+        if generator.batched and "trials" not in generator.needs:
+            raise InputError(
+                f"{generator.name} is batched, so it must take `trials`: how many to draw", generator.where
+            )
+        self._generate = generate.bind(self.resources)
+        self._data, self._fixed = seeds.stream("data"), seeds.stream("fixed data")
+        # A trial's size is unknown, and is seldom more than the product of the whole-number parameters.
+        sizes = [value for value in generate.arguments.values() if type(value) is int and value > 0]
+        self.block_size = block_size(math.prod(sizes), 1 << 15) if generator.batched else 1
+        for name, value in self.constants().items():
+            if not math.isfinite(value):
+                raise InputError(f"must be finite, not {value}", key="truth")
+            if problem := name_problem(name, ()) if name != "test_level" else None:
+                raise InputError(f"an estimand's name becomes part of its metrics', and {problem}", key="truth")
+
+    def constants(self) -> dict[str, Array | float]:
+        truths = self.truth if isinstance(self.truth, dict) else {} if self.truth is None else {"": self.truth}
+        names = {f"{name}_true_value" if name else "true_value": value for name, value in truths.items()}
+        return {**names, "test_level": self.alpha}
+
+    def draw(self, number: int) -> Block:
+        generator = self._generator
+        keywords = {name: copy_if_possible(value) for name, value in self._generate.keywords.items()}
+        drawn = self._generate(*[self._argument(name, number) for name in generator.needs], **keywords)
+        draw = drawn if isinstance(drawn, Draw) else Draw(drawn, None)
+        if generator.batched:
+            require_rows(draw.data, self.block_size)
+            require_rows(draw.truth, self.block_size, constants=True)
+        return CustomBlock(number * self.block_size, self.block_size, draw, self.truth, batched=generator.batched)
+
+    def _argument(self, name: str, number: int) -> Any:
+        if name == "trials":
+            return self.block_size
+        return self._data.quick(number) if name == "rng" else self._fixed.quick(0)
+
+    def evaluate(self, block: CustomBlock, method: Method, metrics: Collection[str]) -> Values:
+        """Without `metrics`, all that the method returns is kept, and so must be numbers."""
+        result, trials = method.run(block), block.size if method.spec.component.batched else None
+        if trials:
+            require_rows(result, trials)
+        values = _numbers_in(result, trials, metrics)
+        if block.draw.truth is not None and self.truth is None:
+            for prefix, truth in block.true_values.items():
+                if any(prefix + key in values for key in _ESTIMATING):
+                    values[f"{prefix}true_value"] = truth
+        for name in metrics:
+            if name == RESULT:
+                values[RESULT] = [rows_of(result, row) for row in range(trials)] if trials else [result]
+            elif name not in values and not name.endswith(_STANDARD):
+                warnings.warn(f"`metrics` lists {name}, which the method does not return", stacklevel=1)
+        return values
+
+    def unusable(self, values: Values) -> dict[str, Any]:
+        estimates = [name for name in values if name == "estimate" or name.endswith("_estimate")]
+        failing = [~np.isfinite(values[name]) for name in estimates if not all_finite(values[name])]
+        return {"the estimate is not finite": np.logical_or.reduce(failing)} if failing else {}
+
+
+def _numbers_in(result: Any, trials: int | None, metrics: Collection[str]) -> Values:
+    entries, values = None if isinstance(result, float) else entries_of(result), {}
+    if result is None and RESULT not in metrics:
+        raise ValueError(f"the method returned None{_REMEDY}")
+    for name, value in [("estimate", result)] if entries is None else flattened(entries):
+        if name in values or name.endswith("true_value"):
+            raise ValueError(f"the method cannot return {name!r}: that name is taken. Choose another")
+        if (numbers := as_numbers(value, trials)) is not None:
+            values[name] = numbers
+        elif name in metrics or not metrics or (entries is None and RESULT not in metrics):
+            raise not_numbers("the method's result" if entries is None else f"its {name!r}", value, trials, _REMEDY)
+    return values

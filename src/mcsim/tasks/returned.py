@@ -1,0 +1,49 @@
+"""The numbers in what a user's method or metric returns."""
+
+import reprlib
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from mcsim.arrays import Floats
+
+
+def entries_of(value: Any) -> Any:
+    """The (key, value) pairs of a mapping, named tuple, dataclass or pandas Series; for anything else None."""
+    if hasattr(value, "items"):
+        return value.items()
+    if hasattr(value, "_asdict"):
+        return value._asdict().items()
+    if is_dataclass(value):
+        return [(field.name, getattr(value, field.name)) for field in fields(value)]
+    return None
+
+
+def flattened(entries: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Those of `{"slope": {"se": 1}}` as `slope_se`."""
+    for key, value in entries:
+        if isinstance(value, float | np.ndarray) or (inner := entries_of(value)) is None:
+            yield f"{prefix}{key}", value
+        else:
+            yield from flattened(inner, f"{prefix}{key}_")
+
+
+def as_numbers(value: Any, trials: int | None) -> Floats | None:
+    """One number as (1,), or with `trials` that many or one for all as (trials,). None if it is something else."""
+    if trials is None and isinstance(value, float):
+        return np.array((value,))
+    try:
+        array = np.asarray(np.nan if value is None else value)
+    except (ValueError, TypeError):
+        return None
+    if array.dtype.kind not in "biuf" or array.shape not in ((), (trials,)):
+        return None
+    return np.full(trials or 1, array, dtype=float)
+
+
+def not_numbers(what: str, value: Any, trials: int | None, remedy: str = "") -> ValueError:
+    wanted = "a number" if trials is None else f"a number for each of {trials} trials"
+    found = f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else reprlib.repr(value)
+    return ValueError(f"{what} must be {wanted}, not {found}{remedy}")

@@ -1,18 +1,61 @@
 """Smoothers and their aggregates as the paper defines them: dense matrices, one trial at a time."""
 
 import numpy as np
+from scipy import ndimage
 
 
-def knn_matrices(points, ks):
-    """`points` must be whole numbers, so that equal distances are exactly equal."""
+def distances(points, metric="euclidean"):
     points = np.reshape(points, (len(points), -1))
-    n = len(points)
+    gaps = np.abs(points[:, None] - points)
+    return {"euclidean": np.sqrt((gaps**2).sum(-1)), "manhattan": gaps.sum(-1), "chebyshev": gaps.max(-1)}[metric]
+
+
+def knn_matrices(points, ks, metric="euclidean", include_self=True):
+    """Where there are ties, `points` must be whole numbers, so that equal distances are exactly equal."""
+    n, apart = len(points), distances(points, metric)
+    np.fill_diagonal(apart, -1)
     matrices = np.zeros((len(ks), n, n))
     for i in range(n):
-        order = sorted(range(n), key=lambda j: (j != i, ((points[i] - points[j]) ** 2).sum(), j))
+        order = np.argsort(apart[i], kind="stable")[0 if include_self else 1 :]
         for member, k in enumerate(ks):
             matrices[member, i, order[:k]] = 1 / k
     return matrices
+
+
+def window_matrices(points, kernel, bandwidths, metric="euclidean"):
+    u = distances(points, metric) / np.reshape(bandwidths, (-1, 1, 1))
+    w = {"gaussian": np.exp(-(u**2) / 2), "rectangular": 1.0 * (u <= 1), "epanechnikov": np.maximum(1 - u**2, 0)}[
+        kernel
+    ]
+    return w / w.sum(axis=2, keepdims=True)
+
+
+def projection_matrix(x, basis, dimension):
+    j = np.arange(dimension)
+    angles = 2 * np.pi * np.outer(x, (j + 1) // 2)
+    design = {
+        "cosine": np.cos(np.pi * np.outer(x, j)),
+        "fourier": np.where((j % 2 == 1) | (j == 0), np.cos(angles), np.sin(angles)),
+        "polynomial": np.polynomial.legendre.legvander(2 * x - 1, dimension - 1),
+        "piecewise_constant": 1.0 * (np.minimum(np.floor(x * dimension), dimension - 1)[:, None] == j),
+    }[basis]
+    return design @ np.linalg.pinv(design, rcond=1e-12)
+
+
+def pinsker_matrix(x, basis, cutoff, alpha):
+    """Each function's own part is the difference of two projections."""
+    matrix, last = np.zeros((len(x), len(x))), 0
+    for j in range(int(2 * cutoff + 1)):
+        frequency = (j + 1) // 2 if basis == "fourier" else j
+        following = projection_matrix(x, basis, j + 1)
+        matrix, last = matrix + max(1 - (frequency / cutoff) ** alpha, 0) * (following - last), following
+    return matrix
+
+
+def convolution_matrix(x, weights, boundary, power):
+    ranks, mode = np.argsort(np.argsort(x, kind="stable")), {"reflect": "reflect", "periodic": "wrap"}[boundary]
+    once = ndimage.convolve1d(np.eye(len(x)), np.divide(weights, sum(weights)), axis=0, mode=mode)
+    return np.linalg.matrix_power(once, power)[np.ix_(ranks, ranks)]
 
 
 def risk_estimates(matrices, y, sigma):
@@ -20,9 +63,9 @@ def risk_estimates(matrices, y, sigma):
     return np.array([np.sum((y - a @ y) ** 2) + 2 * np.trace(sigma @ a) - np.trace(sigma) for a in matrices])
 
 
-def weights(matrices, y, sigma, beta):
+def weights(matrices, y, sigma, beta, prior=1):
     risks = risk_estimates(matrices, y, sigma)
-    unscaled = np.exp(-(risks - risks.min()) / beta)
+    unscaled = prior * np.exp(-(risks - risks.min()) / beta)
     return unscaled / unscaled.sum()
 
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from mcsim.estimators.smoothers import Covariance, knn
+from mcsim.estimators.smoothers import as_covariance, knn
 
 from support import dense_smoothers as dense
 from support.trials import assert_mean, trials_of
@@ -80,4 +80,4 @@ def test_noise_has_its_variance_and_the_risk_estimate_is_unbiased(noise):
     assert_mean((y - f) ** 2, (0.5 + x) ** 2)
     matrices, sigma = dense.knn_matrices(np.arange(12), [1, 3, 8]), np.diag((0.5 + x) ** 2)
     risks = [np.sum((a @ f - f) ** 2) + np.trace(a @ sigma @ a.T) for a in matrices]
-    assert_mean(knn(x, k=[1, 3, 8]).fit(y).risk_estimates(Covariance((0.5 + x) ** 2)), risks)
+    assert_mean(knn(x, k=[1, 3, 8]).fit(y).risk_estimates(as_covariance((0.5 + x) ** 2, 12)), risks)

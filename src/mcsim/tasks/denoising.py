@@ -1,51 +1,138 @@
 """`task: denoising`: recover f from y = f + ξ on a fixed design (Dalalyan & Salmon 2011)."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
 
-from mcsim.arrays import Floats
-from mcsim.data.designs import DesignLaw
+from mcsim.arrays import Array, Floats
 from mcsim.errors import InputError
 from mcsim.estimators.members import Members
-from mcsim.estimators.smoothers import Covariance, Estimate, Family, Fits, union
+from mcsim.estimators.smoothers import (
+    Covariance,
+    Estimate,
+    Family,
+    Fits,
+    OracleInequality,
+    epsilons,
+    from_matrices,
+    risks,
+    sewa,
+    union,
+)
+from mcsim.estimators.smoothers.covariance import Correlated, Scalar
+from mcsim.estimators.smoothers.limits import require_memory
+from mcsim.estimators.smoothers.sharing import Sharing
 from mcsim.kernels import kernel
-from mcsim.lazy import lazy
-from mcsim.registry import Count, Default, Kind, Spec, build
-from mcsim.tasks.base import Block, Method, Metric, Signal, Task, Values, block_size, norm_of, signal_values
+from mcsim.registry import Component, Count, Default, Kind, Parameter, Spec
+from mcsim.tasks.base import Block, Method, Metric, Signal, Task, Values, block_size
+from mcsim.tasks.observing import Observations
 from mcsim.tasks.seeds import Seeds
+
+_OF_METHODS = (
+    Metric("loss", "‖f̂ − f‖²/n"),
+    Metric("error", "‖f̂ − f‖₂"),
+    Metric("selected", "the position of the selected member"),
+    Metric("weight", "each member's weight in the estimate", per_model=True),
+    Metric("risk_estimate", "for ewa and sewa, Lemma 2's unbiased estimate of the mean loss"),
+)
+_OF_MEMBERS = (
+    Metric("oracle_loss", "the least loss of any member of the family in that trial", shared=True),
+    Metric("member_loss", "each member's loss", shared=True, per_model=True),
+    Metric("member_risk_estimate", "each member's r̂, with the true Σ", shared=True, per_model=True),
+)
+_RISKS = (
+    Metric("risk", "each member's mean loss r", shared=True, per_model=True, exact=True),
+    Metric("oracle_risk", "the least risk of any member", shared=True, exact=True),
+    Metric("epsilon", "each member's Tr Σ(A − AᵀA); C(λ) is that it is ≤ 0", shared=True, per_model=True, exact=True),
+    Metric("residual_norm", "each member's ‖I − A‖", shared=True, per_model=True, exact=True),
+)
+_BOUNDS = (
+    Metric("oracle_bound", "for sewa, the bound of Theorem 1 with the remainder of Remark 2", exact=True),
+    Metric("remainder", "for sewa, the remainder R_n of Remark 2", exact=True),
+    Metric("discrete_bound", "for sewa, the bound of Proposition 1", exact=True),
+    Metric("holds_c", "for sewa, 1 if C(λ) holds, which discrete_bound needs", exact=True),
+    Metric("holds_beta", "for sewa, 1 if β ≥ 4‖Σ‖", exact=True),
+    Metric("holds_norm", "for sewa, 1 if every ‖I − A‖ ≤ 1", exact=True),
+    Metric("holds_gaussian", "for sewa, 1 if the noise is Gaussian", exact=True),
+    Metric("guaranteed", "for sewa, 1 if every hypothesis of oracle_bound holds", exact=True),
+)
+
+_NEED_FAMILY = {metric.name for metric in _OF_MEMBERS + _RISKS + _BOUNDS} | {"weight"}
+_NEED_VARIANCES = {"risk", "oracle_risk", "epsilon", "oracle_bound", "remainder", "discrete_bound", "holds_c"}
+_NEED_NORMS = {"residual_norm", "holds_norm", "guaranteed"}
+_NEED_COVARIANCE = _NEED_VARIANCES | {"member_risk_estimate"}
 
 
 class DenoisingBlock(Block):
+    """`covariance` is that of the `method` to which the block is handed.
+
+    Methods share the `work` on these trials, and trials taken from one block share the replicates `drawn` for it.
+    """
+
     per_trial = frozenset({"y"})
 
-    def __init__(self, task: "Denoising", first: int, y: Floats) -> None:
+    def __init__(
+        self, task: "Denoising", first: int, y: Floats, work: Sharing, drawn: Sharing, method: Spec | None = None
+    ) -> None:
         self.task, self.first, self.size, self.y = task, first, len(y), y
-        self.n, self.x, self.family, self.covariance = task.n, task.x, task.family, task.covariance
+        self._work, self._drawn, self._method = work, drawn, method
+        self.n, self.x, self.family = task.n, task.observations.x, task.family
 
-    @lazy
-    def fits(self) -> Fits:
-        assert self.family
-        return self.family.fit(self.y)
+    def handed_to(self, method: Spec) -> Self:
+        return type(self)(self.task, self.first, self.y, self._work, self._drawn, method)
 
     def take(self, trial: int) -> Self:
-        return type(self)(self.task, trial, self.y[trial - self.first][None].copy())
+        return type(self)(self.task, trial, self.y[trial - self.first][None].copy(), Sharing(), self._drawn)
+
+    @property
+    def fits(self) -> Fits:
+        family = self.family
+        assert family
+        if self._method and not self._method.component.builtin:
+            return family.fit(self.y.copy() if self._method.component.batched else self.y[0].copy())
+        return self._work.shared("fits", lambda: family.apply(self.y))
+
+    @property
+    def covariance(self) -> Covariance | Floats:
+        """A user's method gets the matrix, and a batched one an estimate's (trials, n, n)."""
+        assert self._method
+        component, source = self._method.component, self._method.arguments["covariance"]
+        covariance = self.task.observations.covariance
+        if not _is_known(source):
+            resources = {"n": self.n, "x": self.x, "y": self.y, "replicated": self._replicated}
+            covariance = self._work.shared(source.key, lambda: source.build(resources))
+        assert covariance
+        if component.builtin:
+            return covariance
+        matrix = covariance.shared("matrix", covariance.matrix)
+        return matrix if component.batched or matrix.ndim == 2 else matrix[0]
+
+    def _replicated(self, count: int) -> Floats:
+        """Further observations (count, trials, n). The r-th is the same for every method and count."""
+        task = self.task
+        number, start = divmod(self.first, task.block_size)
+
+        def replicate(r: int) -> Floats:
+            return task.observations.draw(task.seeds.stream("replicate", r)(number), task.block_size).T
+
+        columns = [self._drawn.shared(r, partial(replicate, r)) for r in range(count)]
+        return np.stack([each[:, start : start + self.size] for each in columns]).transpose(0, 2, 1)
 
     def data(self) -> dict[str, Any]:
-        return {"x": self.x, "y": self.y[0], "truth": self.task.truth}
+        return {"x": self.x, "y": self.y[0], "truth": self.task.observations.truth}
+
+
+def _is_known(source: Spec) -> bool:
+    return source.component.name == "known"
 
 
 class Denoising(Task):
     name = "denoising"
     data_keys = ("n", "design", "signal", "normalize", "noise")
     handed = frozenset({"n", "x", "y", "family", "fits", "covariance"})
-    metrics = (
-        Metric("loss", "‖f̂ − f‖²/n"),
-        Metric("error", "‖f̂ − f‖₂"),
-        Metric("oracle_loss", "the least loss of any member of the family in that trial", shared=True),
-        Metric("selected", "the position of the selected member"),
-    )
+    metrics = _OF_METHODS + _OF_MEMBERS + _RISKS + _BOUNDS
 
     def __init__(
         self,
@@ -59,58 +146,147 @@ class Denoising(Task):
         family: list[Annotated[Spec, Kind("family")]] | None = None,
     ) -> None:
         self.seeds, self.n, self.block_size, self._data = seeds, n, block_size(n, 1 << 16), seeds.stream("data")
-        rng = seeds.stream("design", only=("n", "design"))()
-        points = design.build({"n": n, "rng": rng})
-        self.x = points.draw(rng, n) if isinstance(points, DesignLaw) else points
-        self.resources = {"n": n, "x": self.x}
-        self.truth = signal_values(build(signal, self.resources), self.x)
-        if normalize:
-            self.truth = self.truth / norm_of(float(np.mean(self.truth**2)))
-        self.noise = noise.build(self.resources)
-        self._scale = self.noise.scale(self.x)
-        self.covariance = Covariance(self._scale**2)
-        self.family: Family | None = union(*build(family, self.resources)) if family else None
+        self.observations = Observations(seeds, n, design, signal, normalize, noise)
+        self.family = union(*map(self._family, family)) if family else None
+        self.resources = {**self.observations.resources(), "family": self.family}
+
+    def _family(self, spec: Spec) -> Family:
+        built, name = spec.build(self.observations.resources()), spec.component.name
+        with spec.located():
+            family = built if isinstance(built, Family) else from_matrices(built, n=self.n, name=name)
+            if family.n != self.n:
+                raise InputError(f"family {name} is for {family.n:,} points, but n is {self.n:,}")
+        return family
+
+    @classmethod
+    def defaults(cls, keys: Collection[str]) -> tuple[str, ...]:
+        return cls.default_metrics if "family" in keys else ("loss",)
+
+    @classmethod
+    def options(cls, component: Component) -> dict[str, Parameter]:
+        source = Parameter(Annotated[Spec, Kind("covariance")], "known", written=True)
+        return super().options(component) | ({"covariance": source} if "covariance" in component.needs else {})
 
     def check(self, method: Spec, metrics: Collection[str]) -> None:
         super().check(method, metrics)
-        if self.family is None and {"family", "fits"} & set(method.component.needs):
+        component = method.component
+        if self.family is None and {"family", "fits"} & set(component.needs):
+            raise InputError(f"{component.name} needs a `family` in its study, such as `family: knn`", method.where)
+        if "covariance" in component.needs:
+            self._check_covariance(method, metrics)
+        for metric in metrics:
+            self._check_metric(metric)
+
+    def _check_covariance(self, method: Spec, metrics: Collection[str]) -> None:
+        component, source, covariance = method.component, method.arguments["covariance"], self.observations.covariance
+        source.bind(self.resources)
+        if known := _is_known(source):
+            self._require_covariance(component.name, "give the method `covariance: {type: replicates, count: 10}`")
+        if not component.builtin:
+            copies = self.block_size if component.batched and not known else 2
+            require_memory(f"the covariance matrix for {component.name}", copies * self.n**2, "Use fewer points")
+        elif self.family:
+            white = isinstance(covariance, Scalar) if known else source.arguments.get("structure") != "diagonal"
+            if not white or "risk_estimate" in metrics:
+                self.family.require_entries(f"{component.name} with this covariance or its risk_estimate")
+            if known and isinstance(covariance, Correlated) and "risk_estimate" in metrics:
+                self.family.require_correlated_variances("metric risk_estimate under correlated noise")
+
+    def _check_metric(self, name: str) -> None:
+        user, covariance = f"metric {name}", self.observations.covariance
+        if self.family is None:
+            if name in _NEED_FAMILY - {"oracle_loss"}:
+                raise InputError(f"{user} needs a `family` in its study, such as `family: knn`")
+            return
+        if name in _NEED_COVARIANCE:
+            self._require_covariance(user, "leave the metric out")
+            self.family.require_entries(user)
+        if name in _NEED_VARIANCES and isinstance(covariance, Correlated):
+            self.family.require_correlated_variances(f"{user} under correlated noise")
+        if name in _NEED_NORMS:
+            self.family.require_residual_norms(user)
+
+    def _require_covariance(self, user: str, remedy: str) -> None:
+        if self.observations.covariance is None:
             raise InputError(
-                f"{method.component.name} needs a `family` in its study, such as `family: knn`", method.where
+                f"{user} needs the covariance of noise {self.observations.noise_name}, which does not state it. "
+                f"Write `@mcsim.noise(covariance=lambda x: ...)` for its variances or matrix, or {remedy}"
             )
 
     def members(self) -> Members:
         return self.family.members if self.family else {}
 
     def draw(self, number: int) -> Block:
-        y = self.noise.standard(self._data(number), self.block_size, self.n)
-        _scale_and_shift(y.T, self._scale, self.truth)
-        return DenoisingBlock(self, number * self.block_size, y)
+        y = self.observations.draw(self._data(number), self.block_size)
+        return DenoisingBlock(self, number * self.block_size, y, Sharing(), Sharing())
 
-    def evaluate(self, block: DenoisingBlock, method: Method, metrics: Collection[str]) -> Values:
-        result = method.run(block)
+    def _estimate(self, block: DenoisingBlock, method: Method) -> Estimate:
+        result = method.run(block.handed_to(method.spec))
         estimate = result if isinstance(result, Estimate) else Estimate(np.asarray(result, dtype=float))
         expected = block.y.shape if method.spec.component.batched else (self.n,)
         if estimate.fitted.shape not in (expected, block.y.shape):
             raise ValueError(
                 f"the method must return the fitted values, of shape {expected}, not {estimate.fitted.shape}"
             )
-        squared_error = _squared_errors(np.ascontiguousarray(np.atleast_2d(estimate.fitted).T), self.truth)
-        values = {"loss": squared_error / self.n, "error": np.sqrt(squared_error)}
-        return values if estimate.selected is None else values | {"selected": np.atleast_1d(estimate.selected)}
+        return estimate
+
+    def evaluate(self, block: DenoisingBlock, method: Method, metrics: Collection[str]) -> Values:
+        estimate = self._estimate(block, method)
+        columns = np.ascontiguousarray(estimate.fitted.reshape(block.size, self.n).T)
+        squared_error = _squared_errors(columns, self.observations.truth)
+        values: Values = {"loss": squared_error / self.n, "error": np.sqrt(squared_error)}
+        if "selected" in metrics and estimate.selected is not None:
+            values["selected"] = np.atleast_1d(estimate.selected)
+        if "weight" in metrics and (weights := self._weights(estimate)) is not None:
+            values["weight"] = np.atleast_2d(weights)
+        if "risk_estimate" in metrics and estimate.risk_estimate:
+            values["risk_estimate"] = np.atleast_1d(estimate.risk_estimate())
+        return values
+
+    def _weights(self, estimate: Estimate) -> Floats | None:
+        """The weights of the study's members. A user's method may have aggregated a family of its own."""
+        weights = estimate.weights
+        return weights if self.family and weights is not None and weights.shape[-1] == len(self.family) else None
+
+    def details(self, block: DenoisingBlock, method: Method) -> dict[str, Array]:
+        estimate = self._estimate(block, method)
+        details = {"fitted": estimate.fitted, "weight": self._weights(estimate)}
+        return {name: values.ravel() for name, values in details.items() if values is not None}
 
     def measure(self, block: DenoisingBlock, metrics: Collection[str]) -> Values:
         if self.family is None:
             return {}
-        truth = np.repeat(self.truth[:, None], block.size, axis=1).T
-        return {"oracle_loss": self.family.distances(block.y, truth).min(axis=1) / self.n}
+        losses, covariance = block.fits.distances(self.observations.truth[None]) / self.n, self.observations.covariance
+        values = {"oracle_loss": losses.min(axis=1), "member_loss": losses}
+        if covariance and "member_risk_estimate" in metrics:
+            values["member_risk_estimate"] = block.fits.risk_estimates(covariance) / self.n
+        return values
 
+    def exact(self, metrics: Collection[str], method: Spec | None) -> dict[str, Array | float]:
+        assert self.family
+        if method is None:
+            return {each.name: self._of_members(self.family, each.name) for each in _RISKS if each.name in metrics}
+        if method.component.function is not sewa or not _is_known(method.arguments["covariance"]):
+            return {}
+        observations, parameters = (
+            self.observations,
+            {name: method.arguments[name] for name in ("beta", "factor", "prior")},
+        )
+        assert observations.covariance
+        bound = OracleInequality(
+            self.family, observations.truth, observations.covariance, gaussian=observations.gaussian, **parameters
+        )
+        return {each.name: float(getattr(bound, each.name)) for each in _BOUNDS if each.name in metrics}
 
-@kernel
-def _scale_and_shift(columns: Floats, scale: Floats, shift: Floats) -> None:
-    for i in range(len(columns)):
-        factor, offset = scale[i], shift[i]
-        for t in range(columns.shape[1]):
-            columns[i, t] = offset + factor * columns[i, t]
+    def _of_members(self, family: Family, metric: str) -> Array | float:
+        if metric == "residual_norm":
+            return family.residual_norms()
+        truth, covariance = self.observations.truth, self.observations.covariance
+        assert covariance
+        if metric == "epsilon":
+            return epsilons(family, covariance)
+        values = risks(family, truth, covariance)
+        return values if metric == "risk" else float(values.min())
 
 
 @kernel

@@ -1,8 +1,50 @@
-"""Families of linear smoothers A_λ on a fixed design, and ways to select or aggregate their members."""
+"""Families of linear smoothers A_λ on a fixed design, and ways to select or aggregate their members.
 
-from mcsim.estimators.smoothers.aggregation import Estimate, erm, ewa, sewa
-from mcsim.estimators.smoothers.covariance import Covariance
-from mcsim.estimators.smoothers.family import Family, Fits, union
+On one's own data, in any order of x: `sewa(knn(x, k=range(1, 20)).fit(y), differences(x, y)).fitted`.
+"""
+
+from mcsim.estimators.smoothers.aggregation import ewa, sewa
+from mcsim.estimators.smoothers.convolutions import convolution
+from mcsim.estimators.smoothers.covariance import Autoregressive, Covariance, as_covariance
+from mcsim.estimators.smoothers.estimate import Estimate
+from mcsim.estimators.smoothers.estimated import differences, sample_covariance
+from mcsim.estimators.smoothers.explicit import from_matrices
+from mcsim.estimators.smoothers.family import Family, Fits
 from mcsim.estimators.smoothers.neighbours import knn
+from mcsim.estimators.smoothers.penalized import kernel_ridge, spline
+from mcsim.estimators.smoothers.projections import pinsker, projection
+from mcsim.estimators.smoothers.q_aggregates import q_aggregation
+from mcsim.estimators.smoothers.selectors import erm, gcv, leave_one_out, member
+from mcsim.estimators.smoothers.theory import OracleInequality, epsilons, risks
+from mcsim.estimators.smoothers.unions import union
+from mcsim.estimators.smoothers.windows import nadaraya_watson
 
-__all__ = ["Covariance", "Estimate", "Family", "Fits", "erm", "ewa", "knn", "sewa", "union"]
+__all__ = [
+    "Autoregressive",
+    "Covariance",
+    "Estimate",
+    "Family",
+    "Fits",
+    "OracleInequality",
+    "as_covariance",
+    "convolution",
+    "differences",
+    "epsilons",
+    "erm",
+    "ewa",
+    "from_matrices",
+    "gcv",
+    "kernel_ridge",
+    "knn",
+    "leave_one_out",
+    "member",
+    "nadaraya_watson",
+    "pinsker",
+    "projection",
+    "q_aggregation",
+    "risks",
+    "sample_covariance",
+    "sewa",
+    "spline",
+    "union",
+]

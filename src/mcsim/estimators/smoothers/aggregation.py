@@ -1,84 +1,107 @@
-"""Selecting one smoother or averaging all of them, by their unbiased risk estimates (Dalalyan & Salmon 2011)."""
+"""Averaging smoothers with exponential weights on their unbiased risk estimates (Dalalyan & Salmon 2011)."""
 
-from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mcsim.arrays import Floats, Ints
-from mcsim.estimators.smoothers.covariance import Covariance
-from mcsim.estimators.smoothers.family import Fits
+from mcsim.arrays import Floats
+from mcsim.errors import InputError
+from mcsim.estimators.smoothers.covariance import Covariance, as_covariance
+from mcsim.estimators.smoothers.estimate import Estimate, estimate_of
+from mcsim.estimators.smoothers.family import Family, Fits
+from mcsim.estimators.smoothers.priors import Prior, log_prior
 from mcsim.kernels import kernel
 from mcsim.kernels.lanes import WIDTH, constant, exp, load, minimum, store, to_columns
 from mcsim.registry import Positive, method
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """The `fitted` signal (trials, n), each member's weight in it (trials, K), and for a selection its position.
-
-    From a single vector of observations they have no axis of trials.
-    """
-
-    fitted: Floats
-    weights: Floats | None = None
-    selected: Ints | None = None
+def _check_prior(family: Family, prior: Prior) -> None:
+    log_prior(family, prior)
 
 
-@method(tasks=("denoising",), batched=True)
-def erm(fits: Fits, covariance: Covariance | float) -> Estimate:
-    """The member with the least risk estimate; the first of equals."""
-    selected, weights = _least(np.ascontiguousarray(fits.risk_estimates(_covariance(fits, covariance)).T))
-    return _estimate(fits, fits.family.mix(fits.y, weights.T), weights.T, selected)
+_aggregate = method(tasks=("denoising",), batched=True, exclusive=("beta", "factor"), check=_check_prior)
 
 
-@method(tasks=("denoising",), batched=True, exclusive=("beta", "factor"))
-def ewa(fits: Fits, covariance: Covariance | float, *, beta: Positive | None = None, factor: Positive = 1) -> Estimate:
-    """The exponentially weighted aggregate Σ w_λ A_λy, with w ∝ exp(−n r̂_λ/β) and β = factor × 4‖Σ‖ by default."""
-    weights = exponential_weights(fits, _covariance(fits, covariance), beta, factor)
-    return _estimate(fits, fits.family.mix(fits.y, weights), weights)
+@_aggregate
+def ewa(
+    fits: Fits,
+    covariance: Covariance | ArrayLike,
+    *,
+    beta: Positive | None = None,
+    factor: Positive = 1,
+    prior: Prior = None,
+) -> Estimate:
+    """The exponentially weighted aggregate Σ w_λ A_λy, with w ∝ π exp(−n r̂/β) and β = factor × 4‖Σ‖ by default."""
+    posterior = _posterior(fits, covariance, beta, factor, prior)
+    fitted = fits.mix(posterior.weights)
+    return estimate_of(fits, fitted, posterior.weights, risk=partial(_risk_estimate, fits, posterior, fitted, False))
 
 
-@method(tasks=("denoising",), batched=True, exclusive=("beta", "factor"))
-def sewa(fits: Fits, covariance: Covariance | float, *, beta: Positive | None = None, factor: Positive = 1) -> Estimate:
+@_aggregate
+def sewa(
+    fits: Fits,
+    covariance: Covariance | ArrayLike,
+    *,
+    beta: Positive | None = None,
+    factor: Positive = 1,
+    prior: Prior = None,
+) -> Estimate:
     """The symmetrized aggregate: the weights of `ewa` on (A_λ + A_λᵀ − A_λᵀA_λ)y."""
-    weights = exponential_weights(fits, _covariance(fits, covariance), beta, factor)
-    return _estimate(fits, fits.family.symmetrized_mix(fits.y, weights), weights)
+    posterior = _posterior(fits, covariance, beta, factor, prior)
+    fitted = fits.symmetrized_mix(posterior.weights)
+    return estimate_of(fits, fitted, posterior.weights, risk=partial(_risk_estimate, fits, posterior, fitted, True))
 
 
-def exponential_weights(fits: Fits, covariance: Covariance, beta: float | None, factor: float) -> Floats:
-    """Equation (7), (trials, K). Without noise β is 0, and the weight is shared among the best members."""
-    temperature = max(beta or factor * 4 * covariance.norm, np.finfo(float).tiny)
-    risks = fits.risk_estimates(covariance)
-    return fits.shared((covariance, temperature), lambda: _softmin(to_columns(risks), 1 / temperature).T[: len(risks)])
+def temperature(covariance: Covariance, beta: float | None, factor: float) -> Floats:
+    """β, kept from 0 and ∞. So without noise the weight is shared among the best members."""
+    return np.asarray(np.minimum(np.maximum(beta or factor * 4 * covariance.norm, 1e-300), 1e300))
 
 
-def _covariance(fits: Fits, covariance: Covariance | float) -> Covariance:
-    return covariance if isinstance(covariance, Covariance) else Covariance(np.full(fits.family.n, float(covariance)))
+class Posterior(NamedTuple):
+    """The `weights` (trials, K) of equation (7), and what they were made with."""
+
+    weights: Floats
+    covariance: Covariance
+    beta: Floats
 
 
-def _estimate(fits: Fits, fitted: Floats, weights: Floats, selected: Ints | None = None) -> Estimate:
-    trials = 0 if fits.single else slice(None)
-    return Estimate(fitted[trials], weights[trials], None if selected is None else selected[trials])
+def _posterior(fits: Fits, given: Covariance | ArrayLike, beta: float | None, factor: float, prior: Prior) -> Posterior:
+    covariance = as_covariance(given, fits.family.n)
+    if not min(factor, 1 if beta is None else beta) > 0:
+        raise InputError("beta and factor must be positive")
+
+    def compute() -> Posterior:
+        heat = covariance.shared((beta, factor), lambda: temperature(covariance, beta, factor))
+        risks = fits.risk_estimates(covariance)
+        if prior is not None:
+            risks = (risks.T - log_prior(fits.family, prior)[:, None] * heat).T
+        rates = np.ones((1, fits.columns.shape[1]))
+        rates[:, : fits.trials] = 1 / heat
+        return Posterior(_softmin(to_columns(risks), rates).T[: fits.trials], covariance, heat)
+
+    return fits.shared((covariance, beta, factor, prior is None or log_prior(fits.family, prior).tobytes()), compute)
+
+
+def _risk_estimate(fits: Fits, posterior: Posterior, fitted: Floats, symmetrized: bool) -> Floats:
+    """Lemma 2 (trials,): Stein's estimate for f̂ = Σ w_λ B_λy, where B is A or Ã = A + Aᵀ − AᵀA.
+
+    As n r̂_λ has the gradient 2(y − Ã_λy), Tr Σ∇f̂ = Σ w_λ (Tr ΣB_λ + (2/β)⟨Ã_λy − Σ w Ãy, Σ(B_λy − f̂)⟩).
+    """
+    family, (weights, covariance, beta) = fits.family, posterior
+    traces = family.traces(covariance)
+    if symmetrized:
+        traces = 2 * traces - family.variances(covariance)
+    divergence = (weights * traces).sum(axis=1) + 2 * fits.dispersion(weights, covariance, symmetrized) / beta
+    return np.asarray(np.asarray(((fits.y - fitted) ** 2).sum(axis=1) + 2 * divergence - covariance.trace) / family.n)
 
 
 @kernel
-def _least(risks: Floats) -> tuple[Ints, Floats]:
-    members, trials = risks.shape
-    selected, least, weights = np.zeros(trials, np.int64), risks[0].copy(), np.zeros((members, trials))
-    for member in range(1, members):
-        for t in range(trials):
-            better = risks[member, t] < least[t]
-            selected[t], least[t] = (member, risks[member, t]) if better else (selected[t], least[t])
-    for t in range(trials):
-        weights[selected[t], t] = 1
-    return selected, weights
-
-
-@kernel
-def _softmin(risks: Floats, rate: float) -> Floats:
+def _softmin(risks: Floats, rates: Floats) -> Floats:
     weights = np.empty_like(risks)
     for first in range(0, risks.shape[1], WIDTH):
-        least, total = constant(np.inf), constant(0.0)
+        least, total, rate = constant(np.inf), constant(0.0), load(rates, 0, first)
         for member in range(len(risks)):
             least = minimum(least, load(risks, member, first))
         for member in range(len(risks)):

@@ -1,101 +1,229 @@
 """What every family of smoothers offers. Each works from its own structure, and none need hold an n × n matrix."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcsim.arrays import Floats
+from mcsim.arrays import Bools, Floats
 from mcsim.errors import InputError
-from mcsim.estimators.members import Members, join
-from mcsim.estimators.smoothers.covariance import Covariance
+from mcsim.estimators.members import Members
+from mcsim.estimators.smoothers.covariance import Correlated, Covariance, Diagonal, LowRank, Scalar, chunks
+from mcsim.estimators.smoothers.limits import MOST_ENTRIES, require_time
+from mcsim.estimators.smoothers.sharing import Sharing
+from mcsim.kernels.lanes import to_columns
 from mcsim.lazy import lazy
 
+INTERPOLATING = 1e-9
+"""A leverage, or a share of the degrees of freedom, that is this close to 1 is taken to be 1."""
 
-class Family(ABC):
-    """K matrices A_λ of size n × n. Below, `y` is (trials, n) and `weights` is (trials, K)."""
+
+class Family(ABC, Sharing):
+    """K matrices A_λ of size n × n. Building one only checks its parameters: costly work waits for first use."""
 
     n: int
     members: Members
+    traits: Mapping[str, str | float]
+    """What its members have in common, which tells them from others in a union. `family` is its name."""
+    entries: float
+    """How many numbers a pass over its matrices reads."""
 
     def __len__(self) -> int:
         return len(next(iter(self.members.values())))
+
+    @property
+    def name(self) -> str:
+        return str(self.traits["family"])
 
     def fit(self, y: ArrayLike) -> "Fits":
         """Apply the family to one vector of observations (n,), or to many (trials, n)."""
         values = np.asarray(y, dtype=float)
         if values.ndim not in (1, 2) or values.shape[-1] != self.n:
             raise InputError(f"y must have shape ({self.n},) or (trials, {self.n}), not {values.shape}")
-        return Fits(self, values)
+        if not np.isfinite(values).all():
+            raise InputError("y must be finite. Leave missing values out of both x and y")
+        fits = self.apply(np.atleast_2d(values))
+        fits.single = values.ndim == 1
+        return fits
 
     @abstractmethod
-    def distances(self, y: Floats, target: Floats) -> Floats:
-        """‖target − A_λy‖² (trials, K), for a target (trials, n)."""
+    def apply(self, y: Floats) -> "Fits":
+        """`fit` for an array (trials, n) that needs no checking."""
+
+    def matrix(self, member: int) -> Floats:
+        """A_λ (n, n) for the member at that position."""
+        return self.apply(np.eye(self.n)).member(member).T
 
     @abstractmethod
-    def mix(self, y: Floats, weights: Floats) -> Floats:
+    def diagonals(self) -> Floats:
+        """The diagonal of each A_λ (K, n)."""
+
+    @abstractmethod
+    def column_squares(self) -> Floats:
+        """The diagonal of each A_λᵀA_λ (K, n)."""
+
+    @abstractmethod
+    def correlated_traces(self, covariance: Correlated) -> Floats:
+        """Tr ΣA_λ (K,)."""
+
+    def correlated_variances(self, covariance: Correlated) -> Floats:
+        """Tr A_λΣA_λᵀ = Σ_j ‖A_λ l_j‖² (K,)."""
+        parts = chunks(self.n, self.n * np.sqrt(len(self)))
+        return np.asarray(sum(self.apply(covariance.factor(part)).squared_norms().sum(axis=0) for part in parts))
+
+    def degrees(self) -> Floats:
+        """The degrees of freedom Tr A_λ (K,)."""
+        return self.shared("degrees", lambda: np.asarray(self.diagonals().sum(axis=1)))
+
+    def squares(self) -> Floats:
+        """Tr A_λᵀA_λ (K,)."""
+        return self.shared("squares", lambda: np.asarray(self.column_squares().sum(axis=1)))
+
+    def residual_norms(self) -> Floats:
+        """The spectral norms ‖I − A_λ‖ (K,)."""
+
+        def norm(member: int) -> float:
+            rest = np.eye(self.n) - self.matrix(member)
+            return float(np.sqrt(np.linalg.eigvalsh(rest.T @ rest)[-1]))
+
+        return self.shared("norms", lambda: np.array([norm(member) for member in range(len(self))]))
+
+    def can_leave_out(self) -> Bools:
+        """Which members (K,) can predict every point from the others."""
+        return self.shared(
+            "can leave out", lambda: np.asarray(np.abs(1 - self.diagonals()).min(axis=1) > INTERPOLATING)
+        )
+
+    def traces(self, covariance: Covariance) -> Floats:
+        """Tr ΣA_λ: (K,), or (trials, K) for an estimate of Σ."""
+        return covariance.shared((self, "traces"), lambda: self._traces(covariance))
+
+    def variances(self, covariance: Covariance) -> Floats:
+        """Tr A_λΣA_λᵀ, which equals Tr ΣA_λᵀA_λ: (K,), or (trials, K) for an estimate of Σ."""
+        return covariance.shared((self, "variances"), lambda: self._variances(covariance))
+
+    def _traces(self, covariance: Covariance) -> Floats:
+        if isinstance(covariance, Scalar):
+            return np.asarray(np.multiply.outer(self.degrees(), covariance.variance).T)
+        if isinstance(covariance, Diagonal):
+            return (self.diagonals() @ covariance.variances.T).T
+        if isinstance(covariance, LowRank):  # 2eᵀAe = ‖e‖² + ‖Ae‖² − ‖e − Ae‖²
+            gaps = sum(fits.squared_norms() - fits.residual_sums for fits in map(self.apply, covariance.vectors))
+            return (covariance.trace[:, None] + gaps) / 2
+        assert isinstance(covariance, Correlated)
+        return self.correlated_traces(covariance)
+
+    def _variances(self, covariance: Covariance) -> Floats:
+        if isinstance(covariance, Scalar):
+            return np.asarray(np.multiply.outer(self.squares(), covariance.variance).T)
+        if isinstance(covariance, Diagonal):
+            return (self.column_squares() @ covariance.variances.T).T
+        if isinstance(covariance, LowRank):
+            return np.asarray(sum(self.apply(vectors).squared_norms() for vectors in covariance.vectors))
+        assert isinstance(covariance, Correlated)
+        return self.correlated_variances(covariance)
+
+    def require_entries(self, user: str) -> None:
+        """Refuse a `user` that must read all the entries, if they are too many."""
+        require_time(self._with(user), self.entries, "Use fewer points or narrower smoothers", most=MOST_ENTRIES)
+
+    def require_correlated_variances(self, user: str) -> None:
+        require_time(self._with(user), self.n * self.entries, "Use fewer points or members")
+
+    def require_residual_norms(self, user: str) -> None:
+        require_time(self._with(user), 2 * len(self) * self.n**3, "Use fewer points or members")
+
+    def _with(self, user: str) -> str:
+        return f"{user} with family {self.name} at n = {self.n:,}"
+
+
+class Fits(ABC, Sharing):
+    """A family applied to data y (trials, n). It holds the work that methods share, so that each piece is done once.
+
+    Below, `weights` is (trials, K).
+    """
+
+    family: Family
+    single = False
+    """Whether y was given as one vector, so that estimates have no axis of trials."""
+
+    def __init__(self, family: Family, y: Floats) -> None:
+        self.family, self.y, self.trials = family, y, len(y)
+
+    @lazy
+    def columns(self) -> Floats:
+        """y as kernels take it."""
+        return to_columns(self.y)
+
+    def spread(self, columns: Floats) -> Floats:
+        """Columns with one for each trial, from as many or from a single one."""
+        width = self.columns.shape[1]
+        return np.repeat(columns, width, axis=1) if columns.shape[1] == 1 else to_columns(columns.T)
+
+    @abstractmethod
+    def distances(self, target: Floats) -> Floats:
+        """‖target − A_λy‖² (trials, K), for a target (trials, n), or (1, n) if all trials share it."""
+
+    @abstractmethod
+    def mix(self, weights: Floats) -> Floats:
         """Σ w_λ A_λy (trials, n)."""
 
     @abstractmethod
-    def symmetrized_mix(self, y: Floats, weights: Floats) -> Floats:
+    def symmetrized_mix(self, weights: Floats) -> Floats:
         """Σ w_λ (A_λ + A_λᵀ − A_λᵀA_λ)y (trials, n)."""
 
     @abstractmethod
-    def traces(self, covariance: Covariance) -> Floats:
-        """Tr ΣA_λ (K,)."""
+    def member(self, member: int) -> Floats:
+        """A_λy (trials, n) for the member at that position."""
 
+    @abstractmethod
+    def symmetrized_member(self, member: int) -> Floats:
+        """(A_λ + A_λᵀ − A_λᵀA_λ)y (trials, n)."""
 
-class Fits:
-    """A family applied to data. It holds the work that methods share, so that each piece is done once."""
+    @abstractmethod
+    def left_out_sums(self) -> Floats:
+        """Σ_i (y_i − its prediction from the other points)² (trials, K), where the family `can_leave_out`."""
 
-    def __init__(self, family: Family, y: Floats) -> None:
-        self.family = family
-        self.single = y.ndim == 1
-        self.y = np.atleast_2d(y)
-        self._shared: dict[Hashable, Floats] = {}
+    def distances_from_mix(self, weights: Floats) -> Floats:
+        """‖Σ w_μ A_μy − A_λy‖² (trials, K)."""
+        return self.distances(self.mix(weights))
 
-    def shared(self, key: Hashable, compute: Callable[[], Floats]) -> Floats:
-        """The result of `compute`, kept for any other method that asks with an equal key."""
-        if key not in self._shared:
-            self._shared[key] = compute()
-        return self._shared[key]
+    def dispersion(self, weights: Floats, covariance: Covariance, symmetrized: bool) -> Floats:
+        """Σ w_λ ⟨Ã_λy − Σ w Ãy, Σ(B_λy − Σ w By)⟩ (trials,). Ã is the symmetrized A, and B is Ã or else A."""
+        centre, total = self.symmetrized_mix(weights), np.zeros(self.trials)
+        other_centre = centre if symmetrized else self.mix(weights)
+        for member in range(len(self.family)):
+            gap = self.symmetrized_member(member) - centre
+            other_gap = gap if symmetrized else self.member(member) - other_centre
+            total += weights[:, member] * np.einsum("ti,ti->t", gap, covariance.times(other_gap))
+        return total
+
+    def squared_norms(self) -> Floats:
+        """‖A_λy‖² (trials, K)."""
+        return self.distances(np.zeros((1, self.family.n)))
 
     @lazy
     def residual_sums(self) -> Floats:
         """‖y − A_λy‖² (trials, K)."""
-        return self.family.distances(self.y, self.y)
+        return self.distances(self.y)
 
     def risk_estimates(self, covariance: Covariance) -> Floats:
         """n r̂_λ = ‖y − A_λy‖² + 2 Tr ΣA_λ − Tr Σ (trials, K): Dalalyan & Salmon (2011), equation (6)."""
+
+        def penalties() -> Floats:
+            return 2 * self.family.traces(covariance) - covariance.trace[..., None]
+
         return self.shared(
-            covariance, lambda: self.residual_sums + (2 * self.family.traces(covariance) - covariance.trace)
+            covariance, lambda: self.residual_sums + covariance.shared((self.family, "penalties"), penalties)
         )
 
 
-class Union(Family):
-    def __init__(self, parts: Sequence[Family]) -> None:
-        self.parts = parts
-        self.n = parts[0].n
-        self.members = join([part.members for part in parts])
-        self._cuts = np.cumsum([len(part) for part in parts])[:-1]
+def leverage_scales(family: Family) -> Floats:
+    """1/(1 − a_ii) (K, n), which turns a residual into that of the fit without its point; 0 where there is none."""
 
-    def _shares(self, weights: Floats) -> list[tuple[Family, Floats]]:
-        return list(zip(self.parts, np.split(weights, self._cuts, axis=1), strict=True))
+    def scales() -> Floats:
+        rest = 1 - family.diagonals()
+        return np.divide(1, rest, out=np.zeros(rest.shape), where=family.can_leave_out()[:, None])
 
-    def distances(self, y: Floats, target: Floats) -> Floats:
-        return np.concatenate([part.distances(y, target).T for part in self.parts]).T
-
-    def mix(self, y: Floats, weights: Floats) -> Floats:
-        return sum((part.mix(y, share) for part, share in self._shares(weights)), np.zeros_like(y))
-
-    def symmetrized_mix(self, y: Floats, weights: Floats) -> Floats:
-        return sum((part.symmetrized_mix(y, share) for part, share in self._shares(weights)), np.zeros_like(y))
-
-    def traces(self, covariance: Covariance) -> Floats:
-        return np.concatenate([part.traces(covariance) for part in self.parts], axis=-1)
-
-
-def union(*families: Family) -> Family:
-    """The members of all these families, in order."""
-    return families[0] if len(families) == 1 else Union(families)
+    return family.shared("leverage scales", scales)

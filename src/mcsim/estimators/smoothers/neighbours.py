@@ -10,10 +10,13 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcsim.arrays import Array, Floats, Ints
-from mcsim.errors import InputError
-from mcsim.estimators.smoothers.covariance import Covariance
-from mcsim.estimators.smoothers.family import Family
+from mcsim.arrays import Array, Bools, Floats, Ints
+from mcsim.estimators.smoothers.covariance import Correlated
+from mcsim.estimators.smoothers.family import Family, Fits
+from mcsim.estimators.smoothers.limits import require_memory, require_time
+from mcsim.estimators.smoothers.neighbour_search import nearest
+from mcsim.estimators.smoothers.points import POWERS, Metric, as_points, choices, counts
+from mcsim.estimators.smoothers.unions import union
 from mcsim.kernels import kernel
 from mcsim.kernels.lanes import WIDTH, constant, fetch, load, scratch, store, to_columns
 from mcsim.lazy import lazy
@@ -25,48 +28,112 @@ def knn(
     x: ArrayLike,
     *,
     k: Annotated[Sequence[Annotated[Count, AtMost("n")]], Default({"from": 1, "to": "maximum(n // 2, 1)"})],
+    metric: Annotated[Sequence[Metric] | Metric, Default("euclidean")] = "euclidean",
+    include_self: bool = True,
 ) -> Family:
-    """The k-nearest-neighbour filter for each k. A point is its own first neighbour; ties go to the lower index."""
-    return NearestNeighbours(np.asarray(x, dtype=float), np.array(k, dtype=np.int64, ndmin=1))
+    """The k-nearest-neighbour filter for each metric and each k. Ties go to the lower index.
+
+    With `include_self` a point is its own first neighbour, and otherwise it has no weight in its own fit.
+    """
+    points = as_points(x)
+    (n, dimension), metrics = points.shape, choices(metric, Metric, "metric")
+    sizes = counts(k, "k", n - (not include_self))
+    what = f"knn with k up to {sizes.max():,} at n = {n:,}"
+    require_memory(what, len(metrics) * n * max(int(sizes.max()), len(sizes)), "Use a smaller k", "k")
+    searched = min(n, 2.0**dimension * (sizes.max() + 10))  # A tree looks at about this many points for each one.
+    require_time(f"{what} in {dimension} dimensions", 4 * n * searched * dimension, "Use fewer points", "k")
+    return union(*(NearestNeighbours(points, sizes, name, include_self) for name in metrics))
 
 
 class NearestNeighbours(Family):
-    def __init__(self, x: Floats, k: Ints) -> None:
-        self.x, self.k, self.n = x.reshape(len(x), -1), k, len(x)
-        if not 1 <= k.min() <= k.max() <= self.n:
-            raise InputError(f"must lie between 1 and the number of points, {self.n}", key="k")
-        self.members = {"k": k}
+    def __init__(self, x: Floats, k: Ints, metric: str, include_self: bool) -> None:
+        self.x, self.k, self.n, self.metric, self.include_self = x, k, len(x), metric, include_self
+        self.members, self.entries = {"k": k}, self.n * int(k.max())
+        self.traits = {"family": "knn", "metric": metric, "include_self": int(include_self)}
 
     @lazy
     def neighbours(self) -> Array:
-        """j(i, m) (n, max k). Distances that differ only by the rounding of x are ties."""
-        rounding = 8 * np.finfo(float).eps * np.abs(self.x).max()
-        neighbours = np.empty((self.n, self.k.max()), dtype=np.uint32)
-        for rows in np.array_split(np.arange(self.n), 1 + self.n**2 // 2**20):
-            distances = np.linalg.norm(self.x[rows, None] - self.x, axis=-1)
-            distances[np.arange(len(rows)), rows] = -np.inf
-            order = distances.argsort(axis=1)
-            gaps = np.diff(np.take_along_axis(distances, order, 1), axis=1) > rounding
-            rank = np.c_[np.zeros(len(rows), dtype=int), gaps.cumsum(axis=1)]
-            neighbours[rows] = np.sort(rank * self.n + order, axis=1)[:, : self.k.max()] % self.n
-        return neighbours
+        """j(i, m) (n, max k)."""
+        return nearest(self.x, int(self.k.max()), POWERS[self.metric], include_self=self.include_self)
 
-    def distances(self, y: Floats, target: Floats) -> Floats:
-        return _distances(self.neighbours, self.k, to_columns(y), to_columns(target)).T[: len(y)]
+    @lazy
+    def left_out(self) -> "NearestNeighbours":
+        """The filters that predict each point from its k nearest others."""
+        if not self.include_self:
+            return self
+        return NearestNeighbours(self.x, np.minimum(self.k, self.n - 1), self.metric, False)
 
-    def mix(self, y: Floats, weights: Floats) -> Floats:
-        return _mix(self.neighbours, self.k, to_columns(y), to_columns(weights)).T[: len(y)]
+    def apply(self, y: Floats) -> Fits:
+        return NeighbourFits(self, y)
 
-    def symmetrized_mix(self, y: Floats, weights: Floats) -> Floats:
-        return _symmetrized_mix(self.neighbours, self.k, to_columns(y), to_columns(weights)).T[: len(y)]
+    def degrees(self) -> Floats:
+        return self.n * self.include_self / self.k
 
-    def traces(self, covariance: Covariance) -> Floats:
-        return covariance.trace / self.k
+    def squares(self) -> Floats:
+        return self.n / self.k
+
+    def diagonals(self) -> Floats:
+        return self.shared("diagonals", lambda: np.repeat(self.include_self / self.k[:, None], self.n, axis=1))
+
+    def column_squares(self) -> Floats:
+        def squares() -> Floats:
+            values, uses = np.empty((len(self), self.n)), np.zeros(self.n)
+            for k, column in enumerate(self.neighbours.T, 1):
+                uses += np.bincount(column, minlength=self.n)
+                values[self.k == k] = uses / k**2
+            return values
+
+        return self.shared("column squares", squares)
+
+    def correlated_traces(self, covariance: Correlated) -> Floats:
+        rows = np.arange(self.n)
+        sums = np.cumsum([covariance.entries(rows, column).sum() for column in self.neighbours.T])
+        return np.asarray(sums[self.k - 1] / self.k)
+
+    def can_leave_out(self) -> Bools:
+        return self.k < self.n
+
+
+class NeighbourFits(Fits):
+    family: NearestNeighbours
+
+    def distances(self, target: Floats) -> Floats:
+        aims = self.columns if target is self.y else self.spread(target.T)
+        return _distances(self.family.neighbours, self.family.k, self.columns, aims).T[: self.trials]
+
+    def mix(self, weights: Floats) -> Floats:
+        return _mix(self.family.neighbours, self.family.k, self.columns, to_columns(weights)).T[: self.trials]
+
+    def symmetrized_mix(self, weights: Floats) -> Floats:
+        mixed = _symmetrized_mix(self.family.neighbours, self.family.k, self.columns, to_columns(weights))
+        return mixed.T[: self.trials]
+
+    def _alone(self, member: int) -> tuple[Array, Ints, Floats, Floats]:
+        """What the kernels take for a mix of that member alone."""
+        return self.family.neighbours, self.family.k[[member]], self.columns, np.ones((1, self.columns.shape[1]))
+
+    def member(self, member: int) -> Floats:
+        return _mix(*self._alone(member)).T[: self.trials]
+
+    def symmetrized_member(self, member: int) -> Floats:
+        return _symmetrized_mix(*self._alone(member)).T[: self.trials]
+
+    def left_out_sums(self) -> Floats:
+        return self.family.left_out.apply(self.y).residual_sums
+
+
+@kernel
+def _largest(k: Ints) -> int:
+    """`k.max()`, which takes Numba far longer to compile."""
+    largest = 0
+    for value in k:
+        largest = max(largest, value)
+    return largest
 
 
 @kernel
 def _distances(neighbours: Array, k: Ints, y: Floats, target: Floats) -> Floats:
-    n, depth = neighbours.shape
+    n, depth = len(neighbours), _largest(k)
     out, values, sums = np.empty((len(k), y.shape[1])), scratch(n), scratch(depth)
     shares = np.empty(depth)
     for m in range(depth):
@@ -98,7 +165,7 @@ def _fetch_shares(k: Ints, weights: Floats, first: int, shares: Floats) -> None:
 @kernel
 def _mix(neighbours: Array, k: Ints, y: Floats, weights: Floats) -> Floats:
     """The m-th neighbour has the weight Σ_{k>m} w_k/k."""
-    n, depth = neighbours.shape
+    n, depth = len(neighbours), _largest(k)
     out, values, tails = np.empty_like(y), scratch(n), scratch(depth)
     for first in range(0, y.shape[1], WIDTH):
         fetch(y, first, values)
@@ -120,7 +187,7 @@ def _mix(neighbours: Array, k: Ints, y: Floats, weights: Floats) -> Floats:
 @kernel
 def _symmetrized_mix(neighbours: Array, k: Ints, y: Floats, weights: Floats) -> Floats:
     """With r_k = y − A_k y this is Σ w_k (y − r_k + A_kᵀr_k). The last term adds Σ_{k>m} w_k r_ki/k at j(i, m)."""
-    n, depth = neighbours.shape
+    n, depth = len(neighbours), _largest(k)
     out, values, fitted = np.empty_like(y), scratch(n), scratch(n)
     shares, terms = scratch(depth), scratch(depth)
     inverses = np.empty(depth)

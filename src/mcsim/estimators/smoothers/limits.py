@@ -1,0 +1,23 @@
+"""How much a family may hold and compute before its first trial."""
+
+from mcsim.errors import InputError
+
+MOST_VALUES = 2**27  # 1 GiB
+MOST_OPERATIONS = 2.5e11  # About a minute of linear algebra
+MOST_ENTRIES = 10**9  # About a minute of looking at matrix entries one by one
+
+
+def require_memory(what: str, values: float, remedy: str, key: str | None = None) -> None:
+    """Refuse to hold more than MOST_VALUES numbers."""
+    if values > MOST_VALUES:
+        raise InputError(f"{what} would hold {values / MOST_VALUES:,.1f} GiB, and the limit is 1. {remedy}", key=key)
+
+
+def require_time(
+    what: str, operations: float, remedy: str, key: str | None = None, most: float = MOST_OPERATIONS
+) -> None:
+    """Refuse a set-up of more than `most` operations."""
+    if operations > most:
+        raise InputError(
+            f"{what} would take {operations:.2g} operations to set up, and the limit is {most:.2g}. {remedy}", key=key
+        )

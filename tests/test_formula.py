@@ -103,7 +103,8 @@ def test_anything_but_arithmetic_is_refused(text):
         ("2 * $n", "without $"),
         ("1 if n else 2", "where("),
         ("5%", "0.05"),
-        ("sqr(x)", "Did you mean 'sqrt'"),
+        ("sqr(x)", "Did you mean sqrt"),
+        ("seq(1, 9, 2)", "{from: 1, to: 9, step: 2}"),
         ("log(x, 2)", "log takes 1"),
     ],
 )

@@ -53,7 +53,7 @@ class Failed(Exception):
     """
 
 
-def nearest(name: object, choices: Iterable[object], cutoff: float = 0.6) -> str | None:
+def nearest(name: object, choices: Iterable[object], cutoff: float = 0.65) -> str | None:
     """The choice that `name` is probably a misspelling of."""
     folded = {str(choice).casefold(): str(choice) for choice in choices}
     close = difflib.get_close_matches(str(name).casefold()[:100], folded, n=1, cutoff=cutoff)
@@ -64,7 +64,7 @@ def unknown(what: str, name: object, choices: Iterable[object]) -> str:
     """The message for a name that is not among `choices`, with the nearest one."""
     names = list(dict.fromkeys(map(str, choices)))
     hint = f" Did you mean '{close}'?" if (close := nearest(name, names)) else ""
-    listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    listed = ", ".join(names[:40]) + (f" and {len(names) - 40} more" if len(names) > 40 else "")
     return f"unknown {what} {shown(name)}.{hint} " + (f"Choose from: {listed}." if names else "There are none here.")
 
 

@@ -17,7 +17,7 @@ from typing import Any, cast
 import numpy as np
 
 from mcsim.arrays import Floats
-from mcsim.errors import InputError, unknown
+from mcsim.errors import InputError, Location, nearest, unknown
 from mcsim.kernels.trigonometry import cos, sin
 from mcsim.lazy import lazy
 
@@ -58,7 +58,8 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.NotIn: lambda value, choices: sum(value == choice for choice in choices) == 0,
 }
 _EQUALITIES = ast.Eq, ast.NotEq, ast.In, ast.NotIn
-_USUAL = "sin", "cos", "exp", "log", "sqrt", "abs", "sign", "floor", "ceil", "round", "min", "max", "where"
+_USUAL = "sin, cos, exp, log, sqrt, abs, sign, floor, ceil, round, min, max, where"
+_FROM_R = {"c": "a list, as in [1, 2]", "seq": "a range, as in {from: 1, to: 9, step: 2}", "ifelse": "where"}
 _LAMBDA = "lambda__"  # Python reserves `lambda`, which statisticians use as a name.
 _RESPELLINGS = {"^": "**", "−": "-", "×": "*", "lambda": _LAMBDA}
 _RESPELLED = re.compile(r"""("[^"]*"|'[^']*')|[\^−×]|\blambda\b|\s+""")
@@ -89,6 +90,7 @@ class Formula:
 
     text: str
     tree: ast.expr = field(compare=False, repr=False)
+    where: Location | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def constant(cls, number: float) -> "Formula":
@@ -141,7 +143,8 @@ class Formula:
         if len(columns) == 1:
             coordinates["x"] = columns[0]
         if strangers := sorted(self.names - coordinates.keys()):
-            raise InputError(f"`{self.text}` uses {strangers[0]}, but the coordinates are {', '.join(coordinates)}")
+            known = "the only coordinate is x" if len(columns) == 1 else f"the coordinates are {', '.join(coordinates)}"
+            raise InputError(f"`{self.text}` uses {strangers[0]}, but {known}", self.where)
         return np.broadcast_to(np.asarray(self.evaluate(coordinates), dtype=float), len(x))
 
 
@@ -170,6 +173,12 @@ def parse(text: str) -> Formula:
 def _unreadable(text: str, cause: str) -> str:
     hint = next((hint for pattern, hint in _HINTS.items() if re.search(pattern, text)), "")
     return f"cannot read the formula {text[:100]!r}: {cause.split('. ')[0]}. {hint}".strip()
+
+
+def _unknown_function(name: str) -> str:
+    close = _FROM_R.get(name) or nearest(name, FUNCTIONS)
+    hint = f" Did you mean {close}?" if close else ""
+    return f"unknown function {name!r}.{hint} Formulas have {_USUAL} and NumPy's other elementwise functions."
 
 
 def _restore_names(tree: ast.expr, source: bytes) -> None:
@@ -230,7 +239,7 @@ def _check(node: ast.expr, depth: int = 0, *, compared: bool = False, listed: bo
             pass
         case ast.Call(func=ast.Name(id=name), keywords=[]):
             if name not in FUNCTIONS:
-                raise InputError(unknown("function", name, [*_USUAL, *sorted(FUNCTIONS.keys() - _USUAL)]))
+                raise InputError(_unknown_function(name))
             if len(node.args) != FUNCTIONS[name][1]:
                 raise InputError(f"{name} takes {FUNCTIONS[name][1]} argument(s), not {len(node.args)}")
         case _:

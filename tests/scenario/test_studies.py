@@ -31,7 +31,7 @@ def test_only_the_grid_sweeps_and_a_list_of_families_is_their_union(tmp_path):
     assert ks(study) == [[1, 3, 4, 10]]
 
 
-def test_top_level_keys_are_defaults_where_the_task_has_them(tmp_path):
+def test_top_level_keys_are_defaults_for_every_study(tmp_path):
     text = """
     trials: 5
     n: 30
@@ -42,10 +42,15 @@ def test_top_level_keys_are_defaults_where_the_task_has_them(tmp_path):
       a: {task: denoising, methods: erm}
       b: {task: denoising, methods: erm, n: 8, trials: 6}
       c: {task: denoising, methods: erm, grid: {n: 12}}
-      d: {task: density, methods: dimension, density: 1, family: histogram}
+      d: {task: regression, methods: mallows, family: regressogram}
     """
     studies = read_scenario(written(tmp_path, text)).studies
-    assert [(s.cells[0].setup.spec.arguments["n"], s.cells[0].trials) for s in studies] == [(30, 5), (8, 6), (12, 5), (30, 5)]
+    assert [(s.cells[0].setup.spec.arguments["n"], s.cells[0].trials) for s in studies] == [
+        (30, 5),
+        (8, 6),
+        (12, 5),
+        (30, 5),
+    ]
     assert {study.seed for study in studies} == {0}
     assert [metric.name for metric in studies[0].metrics] == ["loss", "oracle_loss"]
 
@@ -118,7 +123,10 @@ def test_cells_that_share_a_reading_still_get_their_own_values(tmp_path):
 
 def test_a_value_counts_in_the_definition_where_it_differs_from_a_default_that_varies(tmp_path):
     study = study_of(tmp_path, n=None, grid="{n: [4, 6]}", family="{type: knn, k: [1, 2]}")
-    assert [cell.setup.definition["family"] for cell in study.cells] == [[{"type": "knn"}], [{"type": "knn", "k": [1, 2]}]]
+    assert [cell.setup.definition["family"] for cell in study.cells] == [
+        [{"type": "knn"}],
+        [{"type": "knn", "k": [1, 2]}],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -150,9 +158,13 @@ def test_a_weights_parameter_may_stand_beside_its_name(tmp_path):
 
 def test_the_estimate_of_the_stored_size_is_near_the_real_one(run, tmp_path):
     keys = {"task": "regression", "n": 60, "family": "{type: regressogram, bins: [1, 2, 3]}", "trials": 30_000}
-    path = written(tmp_path, study_text(**keys, methods="[mallows, resampling]", metrics="[loss, ideal_penalty]"))
+    path = written(tmp_path, study_text(**keys, methods="resampling", metrics="[penalty, ideal_penalty]"))
     estimate = stored_bytes(read_scenario(path).studies[0])
     run(path)
-    assert estimate == 30_000 * (8 * (2 + 3) + 2)
-    assert 0.8 < sum(file.stat().st_size for file in (tmp_path / "store.zarr").rglob("*") if file.is_file()) / estimate < 1.2
-    assert in_units(estimate) == "1.26 MB"
+    assert estimate == 30_000 * (8 * (3 + 3) + 1)
+    assert (
+        0.8
+        < sum(file.stat().st_size for file in (tmp_path / "store.zarr").rglob("*") if file.is_file()) / estimate
+        < 1.2
+    )
+    assert in_units(estimate) == "1.47 MB"

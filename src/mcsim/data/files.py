@@ -53,7 +53,8 @@ def read_matrix(file: File) -> Floats:
 
 
 def _check_signal(n: int, path: File, column: Column | None) -> None:
-    _check_rows(path, len(read_column(path, column)), n)
+    read_column(path, column)
+    _check_rows(path, n)
 
 
 @signal(name="file", tasks=("denoising",), check=_check_signal)
@@ -69,7 +70,7 @@ def design_from_file(n: int, *, path: DataFile, columns: Sequence[Column] | None
     if columns is None and len(header) > 1:
         raise InputError(f"say which columns of {path.name} are coordinates, as in `columns: [{_listed(header)}]`")
     points = _numbers(path, [_position(path, name, "columns") for name in columns]) if columns else read_matrix(path)
-    _check_rows(path, len(points), n)
+    _check_rows(path, n)
     return points[:, 0] if points.shape[1] == 1 else points
 
 
@@ -112,7 +113,8 @@ def _numbers(file: File, columns: Sequence[int]) -> Floats:
     return values
 
 
-def _check_rows(file: File, rows: int, n: int) -> None:
-    if rows != n:
-        remedy = f"Write `n: {rows}` if all are data, or else remove totals and notes, and fill in what is missing"
-        raise InputError(f"{file.name} has {rows:,} rows of numbers, but n is {n:,}. {remedy}", key="path")
+def _check_rows(file: File, n: int) -> None:
+    if len(lines := _sheet(file).lines) != n:
+        problem = f"{file.name} has {len(lines):,} rows of numbers, on lines {lines[0]} to {lines[-1]}, but n is {n:,}"
+        remedy = f"Write `n: {len(lines)}` if those are the data, or else remove totals and fill in what is missing"
+        raise InputError(f"{problem}. {remedy}", key="path")

@@ -17,6 +17,7 @@ from mcsim.arrays import Floats
 from mcsim.errors import InputError
 
 MAX_VALUES = 5_000_000
+MAX_ROWS = 1_000_000
 
 _SAMPLE = 100  # Lines that decide the separator.
 _SEPARATORS = "\t;|, "  # The later ones also occur inside the cells of files that use the earlier.
@@ -92,8 +93,8 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
 def _limited(rows: Iterator[Row]) -> list[Row]:
     kept, count = [], 0
     for row in rows:
-        if (count := count + len(row[1])) > MAX_VALUES:
-            raise InputError(f"has more than the {MAX_VALUES:,} values that a data file may have")
+        if (count := count + len(row[1])) > MAX_VALUES or len(kept) > MAX_ROWS:
+            raise InputError(f"has more than the {MAX_ROWS:,} rows or {MAX_VALUES:,} values that a data file may have")
         kept.append(row)
     return kept
 
@@ -127,6 +128,8 @@ def _table(rows: list[Row]) -> tuple[list[str], list[Row]]:
     """The header, and the rows below it, all of one width and without row names."""
     header, rows = _split_header(rows)
     width = len(header) or mode(len(cells) for _, cells in rows)
+    if width * len(rows) > MAX_VALUES:
+        raise InputError(f"has more than the {MAX_VALUES:,} values that a data file may have, with its empty cells")
     for line, cells in rows:
         if len(cells) > width:
             problem = f"has {len(cells)} cells on line {line}, but {width} column(s)"
@@ -150,10 +153,12 @@ def _split_header(rows: list[Row]) -> tuple[list[str], list[Row]]:
     width = mode(len(cells) for _, cells in rows[start:])
     for position in reversed(range(start)):
         header, below = _uncommented(rows[position][1]), rows[position + 1 :]
+        if len(header) == width - 1 and _are_row_names(below, counting=width == 2):
+            return ["", *header], below  # R's write.table gives row names no heading.
         if len(header) >= width:
             return header, below
-        if len(header) == width - 1 and _are_row_names(below):
-            return ["", *header], below  # R's write.table gives row names no heading.
+    if start and len(last := _uncommented(rows[start - 1][1])) > 1 and not rows[start - 1][1][0].startswith("#"):
+        return last, rows[start:]  # Too narrow, which is then reported.
     return [], rows[start:]
 
 
@@ -162,10 +167,12 @@ def _uncommented(cells: list[str]) -> list[str]:
     return cells[1:] if cells[0] == "#" else [cells[0].removeprefix("# "), *cells[1:]]
 
 
-def _are_row_names(rows: list[Row]) -> bool:
-    """Whether the first cells all differ, and each is a row's number or a word."""
+def _are_row_names(rows: list[Row], *, counting: bool = False) -> bool:
+    """Whether the first cells all differ, and each is a word or a whole number: if `counting`, the row's own."""
     names = [cells[0] for _, cells in rows]
-    return len(set(names)) == len(names) and all(name.isdigit() or not _is_value(name) for name in names)
+    return len(set(names)) == len(names) and all(
+        not _is_value(name) or (name == str(row) if counting else name.isdigit()) for row, name in enumerate(names, 1)
+    )
 
 
 def _from_cells(header: list[str], rows: list[Row]) -> Sheet:

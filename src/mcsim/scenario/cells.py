@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar, cast
 from annotated_types import Le
 
 from mcsim.errors import InputError
-from mcsim.registry import Count, Spec
+from mcsim.registry import REQUIRED, Count, Spec
 from mcsim.scenario.catalogue import Catalogue
 from mcsim.scenario.exclusion import Exclusion
 from mcsim.scenario.files import Files
@@ -80,7 +80,7 @@ class CellReader:
             labels = self.plan.exclusion.remaining(self.plan.methods, choices, self._scope(choices))
             with self.problems.collecting():
                 trials, precision = self._once(choices, "trials", self._trials)
-            if labels:
+            if labels or not self.plan.methods:
                 with self.problems.collecting():
                     setup = self.setup(choices)
                     task = self._prepare(setup)
@@ -139,10 +139,10 @@ class CellReader:
         plan, scope = self.plan, reader.scope
         given = {key: plan.keys[key] for key in self._task_keys if key in plan.keys}
         given |= {key: scope.lookup(key) for key in self._task_keys if key in scope.variables}
-        if "n" in given and plan.task.name != "custom":
-            reader.read(given["n"], Annotated[int, Le(MAX_N)])  # First, since most other keys depend on it.
-        elif "n" in self._task_keys and plan.task.name != "custom":
-            raise plan.node.error("needs `n`. Add a line such as `n: 100`, or make it a factor")
+        if (n := self._task_keys.get("n")) and n.default is REQUIRED:  # First, since most other keys depend on it.
+            if "n" not in given:
+                raise plan.node.error("needs `n`. Add a line such as `n: 100`, or make it a factor")
+            reader.read(given["n"], Annotated[n.annotation, Le(MAX_N)])
         return Setup(self.context.seed, reader.spec(plan.task.mcsim_component, given, plan.node.where, {}))
 
     def _method(self, label: str, reader: Reader) -> Spec:

@@ -189,7 +189,7 @@ class Reader(TypedReader):
         if name.isidentifier() and not self.scope.is_formula(node, is_coordinate):
             signals = [component.name for component in self.catalogue.of_kind(["signal"], self.task)]
             raise node.error(unknown("name", name, [*self.scope.variables, "x", *signals]))
-        return self.scope.formula(node, is_coordinate)
+        return replace(self.scope.formula(node, is_coordinate), where=node.where)
 
     def _is_signal(self, node: Node) -> bool:
         if not isinstance(node.value, str):

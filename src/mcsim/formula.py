@@ -101,7 +101,7 @@ class Formula:
         """The variables that it needs."""
         return frozenset(node.id for node in _walk(self.tree) if isinstance(node, ast.Name)) - CONSTANTS.keys()
 
-    @property
+    @lazy
     def comparisons(self) -> list[tuple[str, str | float]]:
         """Each name that is compared with a literal, and that literal."""
         found = []
@@ -202,8 +202,11 @@ def _constant(value: float | str) -> ast.expr:
 
 
 def _operands(node: ast.expr) -> list[ast.expr]:
-    if isinstance(node, ast.Call):
-        return node.args
+    match node:
+        case ast.Name() | ast.Constant():
+            return []
+        case ast.Call():
+            return node.args
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 

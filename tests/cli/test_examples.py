@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from mcsim.scenario import read_scenario
+
 from support.commands import invoke
 from support.paths import SCENARIOS
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from mcsim import InputError
 from mcsim.data.files import DataFile, read_column, read_matrix, read_table
 from mcsim.scenario import read_scenario
+
 from support.scenarios import refusal, study_text, written
 
 CLEAN = "x,height\n0.25,2.5\n0.5,-1\n1,1300.75\n"

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from mcsim import InputError
 from mcsim.scenario import read_scenario
+
 from support.commands import command, invoke
 from support.scenarios import refusal, study_text, written
 
@@ -205,8 +206,22 @@ VALUES = st.recursive(
     max_leaves=5,
 )
 PLACES = [
-    *"task trials n signal design noise family methods metrics exclude normalize precision grid".split(),
-    *"grid.a noise.sd family.k methods.A methods.A.beta".split(),
+    *[
+        "task",
+        "trials",
+        "n",
+        "signal",
+        "design",
+        "noise",
+        "family",
+        "methods",
+        "metrics",
+        "exclude",
+        "normalize",
+        "precision",
+        "grid",
+    ],
+    *["grid.a", "noise.sd", "family.k", "methods.A", "methods.A.beta"],
 ]
 
 

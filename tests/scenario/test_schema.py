@@ -5,6 +5,7 @@ from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
 from mcsim.registry import BUILTINS
+
 from support.commands import invoke
 from support.paths import SCENARIOS
 from support.scenarios import study_text

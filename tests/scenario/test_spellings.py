@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from mcsim.scenario import read_scenario
+
 from support.scenarios import meaning, written
 
 CLEAN = """\

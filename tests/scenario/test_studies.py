@@ -5,6 +5,7 @@ import pytest
 from mcsim import InputError
 from mcsim.scenario import read_scenario
 from mcsim.scenario.limits import in_units, stored_bytes
+
 from support.scenarios import study_of, study_text, written
 
 EWA = "{A: {type: ewa, beta: %s}}"
@@ -59,7 +60,7 @@ def test_studies_and_trials_may_be_chosen(tmp_path):
     path = written(tmp_path, study_text() + "  broken: {task: none}\n")
     (study,) = read_scenario(path, ["s"], "1e3").studies
     assert study.cells[0].trials == 1000
-    with pytest.raises(InputError, match="unknown study 'brokn'. Did you mean 'broken'"):
+    with pytest.raises(InputError, match=r"unknown study 'brokn'\. Did you mean 'broken'"):
         read_scenario(path, ["brokn"])
     with pytest.raises(InputError, match="trials: must be at least 1"):
         read_scenario(path, ["s"], 0)

@@ -20,6 +20,7 @@ from mcsim.scenario.files import Files
 from mcsim.scenario.problems import Problems
 from mcsim.scenario.scope import Scope, Variable
 from mcsim.scenario.values import Reader
+
 from support.scenarios import study_text, written
 
 NONE = REQUIRED

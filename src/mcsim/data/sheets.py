@@ -91,7 +91,8 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
 
 
 def _limited(rows: Iterator[Row]) -> list[Row]:
-    kept, count = [], 0
+    kept: list[Row] = []
+    count = 0
     for row in rows:
         if (count := count + len(row[1])) > MAX_VALUES or len(kept) > MAX_ROWS:
             raise InputError(f"has more than the {MAX_ROWS:,} rows or {MAX_VALUES:,} values that a data file may have")

@@ -32,6 +32,11 @@ def _nothing(name: str) -> bool:
     return False
 
 
+def _is_small(value: object) -> bool:
+    """Whether it is an integer in the range of floats."""
+    return type(value) is int and value.bit_length() < 1000
+
+
 def _is_infinity(node: Node) -> bool:
     """As R and Python write it. YAML's own `.inf` is a number already."""
     return isinstance(node.value, str) and node.value in ("inf", "Inf")
@@ -137,18 +142,26 @@ class Scope:
     def number(self, node: Node) -> float:
         """A finite number, unless infinity is written as such."""
         node = self.follow(node)
-        if type(node.value) is int and node.value.bit_length() < 1000:
-            return node.value
+        if _is_small(node.value):
+            return int(node.value)
         if _is_infinity(node):
             return math.inf
         if isinstance(node.value, str) and node.value in self.variables:
             level = self.follow(self.lookup(node.value))
-            if type(level.value) in (int, float) or _is_infinity(level):
+            if type(level.value) is int or _is_infinity(level) or level.value == math.inf:
                 return self.number(level)
-        number = node.value if type(node.value) is float else float(self.formula(node).evaluate({}))
+        number = node.value if type(node.value) is float else self._computed(node)
         if math.isnan(number) or (math.isinf(number) and isinstance(node.value, str)):
             raise node.error(f"must be a finite number, but {node.value} is {number}")
         return number
+
+    def _computed(self, node: Node) -> float:
+        if self.is_formula(node):
+            formula = parse(node.value)
+            values = {name: self.lookup(name).value for name in formula.names}
+            if not formula.comparisons and all(type(value) is float or _is_small(value) for value in values.values()):
+                return float(formula.evaluate(values))  # Several times quicker than to put them in first.
+        return float(self.formula(node).evaluate({}))
 
     def integer(self, node: Node) -> int:
         number = rounded(self.number(node))

@@ -21,6 +21,9 @@ from mcsim.scenario.nodes import Node, Tally
 from mcsim.scenario.ranges import MAX_RANGE, expand, is_range
 from mcsim.scenario.scope import Scope, rounded
 
+MAX_VALUES = 3 * MAX_RANGE
+"""In one method, or in the other keys of a cell, once ranges and `$name` are written out."""
+
 _TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
 _CODE = re.compile(r"[-+]?[\d_.]+(e[-+]?\d+)?|\d+(-\d+)+|\d+/\d+/\d+|pi|true|false", re.IGNORECASE)
 """Text that would pass for a formula, and is more likely a label, a date or a word: "007", 1-3, 2024-10-11, pi."""
@@ -37,7 +40,7 @@ class TypedReader:
 
     scope: Scope
     files: Files
-    tally: Tally = field(default_factory=lambda: Tally(3 * MAX_RANGE))
+    tally: Tally = field(default_factory=lambda: Tally(MAX_VALUES))
     depth: int = 0
 
     def read(self, node: Node, annotation: Any) -> Any:

@@ -11,10 +11,10 @@ from mcsim.formula import Formula, is_coordinate
 from mcsim.registry import REQUIRED, Component, Parameter, Spec, canonical, component_of
 from mcsim.scenario.annotations import Declared, Form, declared
 from mcsim.scenario.catalogue import Catalogue
-from mcsim.scenario.nodes import Node, from_python
+from mcsim.scenario.nodes import Node, Tally, from_python, inside
 from mcsim.scenario.problems import Problems
 from mcsim.scenario.scope import Scope
-from mcsim.scenario.typed import TypedReader
+from mcsim.scenario.typed import MAX_VALUES, TypedReader
 
 Options = Callable[[Component], Mapping[str, Parameter]]
 
@@ -122,8 +122,7 @@ class Reader(TypedReader):
             if argument := known.get(tuple(variables[name].node for name in names)):
                 break
         else:
-            place = replace(where, key=f"{where.key}.{name}")
-            argument = replace(self, scope=Scope(variables))._argument(component, name, parameter, node, place)
+            argument = replace(self, scope=Scope(variables))._argument(component, name, parameter, node, where)
             names = tuple(sorted(argument.seen | argument.glanced))
             memo.setdefault(names, {})[tuple(variables[name].node for name in names)] = argument
         self.scope.seen |= argument.seen
@@ -133,12 +132,14 @@ class Reader(TypedReader):
     def _argument(
         self, component: Component, name: str, parameter: Parameter, node: Node | None, where: Location
     ) -> _Argument:
+        """`where` is the component's place."""
+        place = node.where if node else inside(where, name, where.line)
         if node is None and parameter.default is REQUIRED:
-            raise InputError(f"{component.name} needs `{name}`. Add it", where)
+            raise InputError(f"{component.name} needs `{name}`. Add it", place)
         if node is None and _names_file(parameter):
-            node = from_python(parameter.default, where, fixed_key=True)
+            node = from_python(parameter.default, place, fixed_key=True)
         if node is None:
-            return _Argument(self._default(parameter, where), False, self.scope.seen, self.scope.glanced)
+            return _Argument(self._default(parameter, place), False, self.scope.seen, self.scope.glanced)
         value = (
             self.untyped(node, parameter.default)
             if parameter.annotation is Any
@@ -146,7 +147,10 @@ class Reader(TypedReader):
         )
         if component.builtin and isinstance(value, list | tuple) and not value:
             raise node.error("is an empty list. Give at least one value")
-        defining = _recorded(value, node) != self._recorded_default(parameter, where)
+        if (recorded := _recorded(value)) is None:
+            remedy = "Give numbers, text, lists, mappings or a file's path"
+            raise node.error(f"a {type(value).__name__} like this cannot be recorded in the store. {remedy}")
+        defining = recorded != self._recorded_default(component, name, parameter, where)
         return _Argument(value, defining, self.scope.seen, self.scope.glanced)
 
     def _default(self, parameter: Parameter, where: Location) -> Any:
@@ -154,21 +158,18 @@ class Reader(TypedReader):
             return parameter.default
         return self.read(from_python(parameter.default, where, fixed_key=True), parameter.annotation)
 
-    def _recorded_default(self, parameter: Parameter, where: Location) -> str | None:
+    def _recorded_default(self, component: Component, name: str, parameter: Parameter, where: Location) -> str | None:
         """None where it has none that a value could equal."""
         if parameter.default is REQUIRED or _names_file(parameter):
             return None
-        aside = Reader(
-            scope=Scope(self.scope.variables),
-            files=self.files,
-            catalogue=self.catalogue,
-            task=self.task,
-            problems=Problems(),
-            memo=self.memo,
+        if not parameter.written:
+            return _recorded(parameter.default)
+        aside, recorded = (
+            replace(self, scope=Scope(self.scope.variables), problems=Problems(), tally=Tally(MAX_VALUES)),
+            None,
         )
-        recorded = None
         with aside.problems.collecting():
-            recorded = _recorded(aside._default(parameter, where), Node(None, where))
+            recorded = _recorded(aside._remembered(component, name, parameter, None, where).value)
         self.scope.glanced |= aside.scope.seen | aside.scope.glanced
         return recorded
 
@@ -205,10 +206,9 @@ def _names_file(parameter: Parameter) -> bool:
     return isinstance(parameter.default, PurePath)
 
 
-def _recorded(value: Any, node: Node) -> str:
-    """The value as a definition has it. As text, since to Python true is 1."""
+def _recorded(value: Any) -> str | None:
+    """The value as a definition has it, if one can. As text, since to Python true is 1."""
     try:
         return json.dumps(canonical(value))
     except (TypeError, ValueError):
-        remedy = "Give numbers, text, lists, mappings or a file's path"
-        raise node.error(f"a {type(value).__name__} like this cannot be recorded in the store. {remedy}") from None
+        return None

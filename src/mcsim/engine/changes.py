@@ -31,6 +31,7 @@ def find_changes(study: Study, stored: StoredStudy) -> list[Change]:
         was = f"task {stored.attributes['task']} with the factors [{', '.join(stored.factors)}]"
         now = f"task {study.task} with [{', '.join(study.factors)}]"
         raise InputError(f"study {study.name} is stored as {was}, and is now {now}. Give the new study another name")
+    _check_levels(study, stored)
     cells = {slot_of(stored, cell, None).levels: cell for cell in study.cells}
     written = {f: dict(zip(stored.levels[f], stored.attributes["written"][f], strict=True)) for f in stored.factors}
     changes = []
@@ -54,6 +55,18 @@ def find_changes(study: Study, stored: StoredStudy) -> list[Change]:
                     Change(slot, f"metric {metric.name}: {what}", metric.name) for what in _differences(old, new)
                 ]
     return changes
+
+
+def _check_levels(study: Study, stored: StoredStudy) -> None:
+    """Refuse a level that a coordinate could not tell from a stored one: true beside 1, or "1" beside 1."""
+    for factor, levels in study.factors.items():
+        known = {key: level for level in stored.levels[factor] for key in (level, str(level))}
+        for level in levels:
+            twin = known.get(level, known.get(str(level), level))
+            if type(twin) is not type(level):
+                raise InputError(
+                    f"study {study.name}: {factor} is stored with the level {twin!r}. Write it so, not as {level!r}"
+                )
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "") -> Iterator[str]:

@@ -28,6 +28,17 @@ def missing(study: Study, stored: StoredStudy, cell: Cell, slot: Slot) -> Ranges
     return holding.missing(cell.trials, metrics)
 
 
+def missing_bytes(study: Study, stored: StoredStudy) -> int:
+    """About what the values that the study lacks will take on disk."""
+    total = 0
+    for cell in study.cells:
+        for label in [None, *cell.methods] if cell.setup else ():
+            slot = slot_of(stored, cell, label)
+            values = sum(cell.models if metric.per_model else 1 for metric in random_metrics(study, slot))
+            total += 8 * values * max(cell.trials - stored.holding(slot).extent, 0)
+    return total
+
+
 def discard(stored: StudyWriter, changes: Sequence[Change]) -> None:
     """Delete the results of changed definitions, and those whose record is lost."""
     unexplained = [

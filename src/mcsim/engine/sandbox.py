@@ -11,6 +11,7 @@ import queue
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections import defaultdict
 from contextlib import suppress
@@ -29,6 +30,9 @@ class _Process:
         threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
         # A fixed hash seed, since the order of a set can reach a result.
         environment = os.environ | threads | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "0"}
+        # Its temporary files go where they can be removed after it has been killed.
+        self._temporary = tempfile.TemporaryDirectory(prefix="mcsim-", ignore_cleanup_errors=True)
+        environment["TMPDIR"] = self._temporary.name
         command = [sys.executable, "-P", "-c", "from mcsim.engine.sandboxed import serve; serve()"]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True
@@ -63,6 +67,7 @@ class _Process:
                 process.kill()
         self.process.kill()
         status = self.process.wait()
+        self._temporary.cleanup()
         with suppress(OSError):
             self.process.stdin.close()  # type: ignore[union-attr]
         return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
@@ -80,6 +85,8 @@ def _process(run: str) -> _Process:
             raise RunError("the run has ended")
         known = _processes[run].get(thread := threading.get_ident())
         if known is None or known.process.poll() is not None:
+            if known:
+                known.end()
             _processes[run][thread] = _Process()
         return _processes[run][thread]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from mcsim.engine.backlog import Backlog
 from mcsim.engine.changes import Change, find_changes, refuse
-from mcsim.engine.claims import claim, discard, reopen_failed
+from mcsim.engine.claims import claim, discard, missing_bytes, reopen_failed
 from mcsim.engine.cluster import Where, connect
 from mcsim.engine.dispatch import Dispatcher, Source
 from mcsim.engine.interrupts import deferred_interrupts
@@ -70,6 +70,7 @@ class Session:
 
     def complete(self, studies: Sequence[Study]) -> None:
         """Compute all that these studies ask for and the store lacks."""
+        self._store.require_room(sum(missing_bytes(study, self._studies[study.name]) for study in studies))
         for study in studies:
             claim(study, self._studies[study.name])
         # A metric that a method returns only in some trials is learnt late, and then the first ones lack it.
@@ -82,7 +83,7 @@ class Session:
                     stored.holding(slot).owed(record) - stored.holding(slot).excluded
                     for slot, record in stored.records.items()
                 )
-                stored.annotate(finished=not any(owed))
+                stored.annotate(finished=not any(owed) and not study.provisional)
             self._store.flush()
             if not backlog.total:
                 return

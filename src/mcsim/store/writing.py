@@ -6,6 +6,7 @@ noted in the group's attributes, and the arrays are made to agree with those whe
 the consolidated metadata, which is replaced last.
 """
 
+import shutil
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ import numpy as np
 import zarr
 
 from mcsim.arrays import Array, Floats, Level
-from mcsim.errors import RunError
+from mcsim.errors import InputError, RunError
 from mcsim.store import layout
 from mcsim.store.backend import FORMAT, FORMAT_KEY, Address
 from mcsim.store.holdings import Holding, Slot
@@ -75,6 +76,12 @@ class StoreWriter:
         """Set attributes of the root, through a handle that keeps its consolidated metadata."""
         zarr.open_group(self._store, mode="r+", zarr_format=3).update_attributes(dict(attributes))
         self.attributes |= attributes
+
+    def require_room(self, size: int) -> None:
+        """Refuse at once a run that would fill the disk on its way."""
+        if not self.address.remote and size > (free := shutil.disk_usage(self.address.path).free):
+            problem = f"the run needs {size / 1e9:.3g} GB, and the disk of {self.address} has {free / 1e9:.3g} GB free"
+            raise InputError(f"{problem}. Ask for fewer trials or metrics, or choose another --out")
 
     def changed(self) -> None:
         """Note that the consolidated metadata is out of date."""

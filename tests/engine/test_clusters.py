@@ -1,0 +1,160 @@
+"""Results do not depend on where they are computed, or on who else comes and goes there."""
+
+import os
+
+import dask.config
+import numpy as np
+import pytest
+import xarray as xr
+
+import mcsim
+
+from support.commands import invoke
+from support.paths import SCENARIOS
+from support.plugins import assert_same_bits, contents, write_scenario
+from support.processes import DaskCluster, free_port, running, stored_trials, until
+
+TABLES = SCENARIOS / "tables.yaml"
+
+
+def test_one_worker_two_workers_and_a_scheduler_give_equal_bits(tables, tmp_path):
+    with DaskCluster(tmp_path) as cluster:
+        cluster.add_worker()
+        for name, options in {"one": ["--workers", 1], "far": ["--scheduler", cluster.address]}.items():
+            assert invoke("run", TABLES, "--out", tmp_path / name, *options).exit_code == 0
+            assert_same_bits(tmp_path / name, tables)
+
+
+def test_a_shorter_run_with_its_grid_reordered_gives_the_first_trials(run, tables, tmp_path):
+    text = TABLES.read_text()
+    for old, new in [
+        ("      n: [30, 50, 100]\n", ""),
+        ("      signal: [sine, heavisine, wave]\n", "      n: [100, 30, 50]\n      signal: [wave, sine, heavisine]\n"),
+        ("C: [1, 1.25]", "C: [1.25, 1]"),
+        ("      ERM: erm\n", ""),
+        ("    metrics: [error]", "      ERM: erm\n    metrics: [error]"),
+    ]:
+        assert old in text
+        text = text.replace(old, new)
+    (tmp_path / "reordered.yaml").write_text(text)
+    run(tmp_path / "reordered.yaml", trials=701)
+    whole = contents(tables)
+    for name, short in contents(tmp_path / "store.zarr").items():
+        first = whole[name].isel(trial=slice(701)).reindex_like(short)
+        assert_same_bits(first, short, ignore=["requested", "records", "shared_records"])
+
+
+@pytest.mark.parametrize(
+    ("study", "at"),
+    [("knn", {"signal": "wave", "sigma2": 1.5, "n": 50}), ("resampling", {"C": 1.25}), ("penalty_bias", {})],
+)
+@pytest.mark.parametrize("trial", [0, 17, 9999])
+def test_replay_gives_the_stored_values(tables, study, at, trial):
+    stored = xr.open_zarr(tables, group=study).sel(at)
+    replayed = mcsim.replay(TABLES, study, at=at, trial=trial)
+    metrics = [name for name, values in stored.data_vars.items() if "trial" in values.dims]
+    assert len(metrics) > 1 and replayed.x.shape == replayed.y.shape == replayed.truth.shape
+    for name in metrics:
+        np.testing.assert_array_equal(replayed[name], stored[name].isel(trial=trial))
+
+
+def test_two_runs_share_a_scheduler_while_workers_come_and_go(run, tmp_path):
+    """Their plugins have one file name and differ, and the workers cannot see the files."""
+    scenarios = []
+    for name, factor in ("a", "by"), ("b", "3 * by"):
+        (tmp_path / name).mkdir()
+        method = {"type": "shrink", "pause": 0.04, "log": str(tmp_path / name / "log")}
+        scenarios.append(write_scenario(tmp_path / name, 100, methods=[method]))
+        plugin = tmp_path / name / "methods.py"
+        plugin.write_text(plugin.read_text().replace("by * y", f"{factor} * y"))
+    stores = [tmp_path / "a.zarr", tmp_path / "b.zarr"]
+    with DaskCluster(tmp_path) as cluster:
+        leaving = cluster.add_worker()
+        with (
+            running("scenario.yaml", stores[0], "--scheduler", cluster.address, cwd=tmp_path / "a") as first,
+            running("scenario.yaml", stores[1], "--scheduler-file", cluster.file, cwd=tmp_path / "b") as second,
+        ):
+            until(lambda: all(map(stored_trials, stores)))
+            leaving.kill()
+            assert first.poll() is None or second.poll() is None
+            staying = cluster.add_worker()
+            for driver in first, second:
+                errors = driver.communicate()[1]
+                assert driver.returncode == 0, errors
+        assert cluster.scheduler.poll() is None and staying.children() == []
+    for scenario, store in zip(scenarios, stores, strict=True):
+        run(scenario, f"whole-{store.name}")
+        assert_same_bits(store, tmp_path / f"whole-{store.name}")
+    np.testing.assert_allclose(contents(stores[1])["s"].loss, 9 * contents(stores[0])["s"].loss)
+
+
+def test_sigkill_of_the_scheduler(run, tmp_path):
+    scenario, store = (
+        write_scenario(tmp_path, 100, methods=[{"type": "shrink", "pause": 0.04}]),
+        tmp_path / "store.zarr",
+    )
+    with DaskCluster(tmp_path) as cluster, running(scenario, store, "--scheduler", cluster.address) as driver:
+        cluster.add_worker()
+        until(lambda: stored_trials(store))
+        cluster.scheduler.kill()
+        errors = driver.communicate(timeout=60)[1]
+    assert driver.returncode == 1 and "scheduler is gone" in errors and "Traceback" not in errors
+    assert 0 < stored_trials(store) < 100
+    run(scenario)
+    run(scenario, "whole.zarr")
+    assert_same_bits(store, tmp_path / "whole.zarr")
+
+
+def test_a_late_worker_with_another_numpy_is_caught(tmp_path):
+    metadata = tmp_path / "other" / "numpy-1.0.dist-info" / "METADATA"
+    metadata.parent.mkdir(parents=True)
+    metadata.write_text("Name: numpy\nVersion: 1.0\n")
+    path = os.pathsep.join(filter(None, [str(tmp_path / "other"), os.environ.get("PYTHONPATH")]))
+    scenario, store = (
+        write_scenario(tmp_path, 5000, methods=[{"type": "shrink", "pause": 0.04}]),
+        tmp_path / "store.zarr",
+    )
+    with DaskCluster(tmp_path) as cluster, running(scenario, store, "--scheduler", cluster.address) as driver:
+        cluster.add_worker()
+        until(lambda: stored_trials(store))
+        cluster.add_worker(env=os.environ | {"PYTHONPATH": path})
+        errors = driver.communicate(timeout=90)[1]
+    assert driver.returncode == 1 and "has numpy 1.0" in errors
+
+
+def test_a_scheduler_from_dasks_configuration_without_workers_is_given_up(tmp_path):
+    scenario = write_scenario(tmp_path, methods=["erm"])
+    with DaskCluster(tmp_path) as cluster, dask.config.set(scheduler_address=cluster.address):
+        result = invoke("run", scenario, "--out", tmp_path / "store.zarr", "--wait", 1)
+    assert result.exit_code == 1 and "no worker for 1 s" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        (["--scheduler", "tcp://127.0.0.1:{port}"], 1, "cannot reach the scheduler"),
+        (["--scheduler-file", "absent.json"], 1, "no scheduler file"),
+        (["--scheduler", "carrier-pigeon://127.0.0.1:{port}"], 2, "cannot use the scheduler"),
+        (["--workers", "2", "--cluster", "slurm"], 2, "only one of"),
+        (["--jobs", "2"], 2, "need a cluster"),
+        (["--cluster", "slurn"], 2, "Did you mean 'slurm'?"),
+        (["--cluster", "slurm", "--cluster-option", "cpus=2"], 2, "'cpus'"),
+    ],
+)
+def test_a_cluster_that_cannot_be_had_gives_a_message(tmp_path, monkeypatch, options, status, message):
+    monkeypatch.chdir(tmp_path)
+    options = [option.format(port=free_port()) for option in options]
+    with dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}):
+        result = invoke("run", write_scenario(tmp_path, methods=["erm"]), *options)
+    assert result.exit_code == status and message in result.stderr
+
+
+def test_the_callers_client_is_left_open(run, client, tmp_path):
+    run(write_scenario(tmp_path, methods=["shrink"]))
+    assert client.submit(abs, -1).result() == 1
+
+
+def test_slow_trials_of_one_cell_spread_over_all_workers(run, tmp_path):
+    log = tmp_path / "log"
+    run(write_scenario(tmp_path, 12, methods=[{"type": "shrink", "pause": 0.3, "log": str(log)}]))
+    assert len(set(log.read_text().split())) == 2

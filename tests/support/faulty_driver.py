@@ -1,0 +1,64 @@
+"""Runs scenarios in forked processes that meet a fault just before their n-th write to the store.
+
+    python faulty_driver.py FAULT < lines of JSON: [moment, scenario, store, options of `mcsim run`]
+
+It answers each line with the exit status and the number of writes begun. Forking saves each run the imports.
+"""
+
+import itertools
+import json
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import distributed  # noqa: F401
+
+import mcsim.api  # noqa: F401
+from mcsim.cli import main
+
+
+def kill(store):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def fill_disk(store):
+    """Only for a store on a small file system of its own."""
+    assert Path(store).parent.is_mount()
+    with suppress(OSError), (Path(store).parent / "filler").open("wb", buffering=0) as filler:
+        for _ in range(2048):
+            filler.write(bytes(4096))
+
+
+def exceed_quota(store):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))
+
+
+def run(fault, moment, scenario, store, options, tally):
+    writes = itertools.count()
+
+    def hook(event, arguments):
+        if event in ("os.rename", "os.link") and str(arguments[1]).startswith(store):
+            os.write(tally, b".")
+            if next(writes) == moment:
+                fault(store)
+
+    sys.addaudithook(hook)
+    os.dup2(2, 1)
+    main(["run", scenario, "--out", store, "--workers", "1", *options])
+
+
+if __name__ == "__main__":
+    while line := sys.stdin.readline():
+        counted, tally = os.pipe()
+        if not (child := os.fork()):
+            try:
+                run(globals()[sys.argv[1]], *json.loads(line), tally)
+            except SystemExit as stop:
+                os._exit(stop.code)
+        os.close(tally)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        print(json.dumps([status, len(os.read(counted, 1 << 16))]), flush=True)
+        os.close(counted)

@@ -1,0 +1,86 @@
+"""Real processes on loopback: runs in the background, Dask's scheduler and workers."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+import warnings
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+
+import mcsim
+
+from support.commands import MCSIM
+
+LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+
+
+def until(condition, seconds=90):
+    """Wait for a true value, and return it."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def started(command, **options):
+    """A process that is killed at the end, with what it has started."""
+    with psutil.Popen([str(word) for word in command], text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for member in [*process.children(recursive=True), process] if process.poll() is None else ():
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
+
+
+def running(scenario, store, *options, **popen):
+    command = [*MCSIM, "run", scenario, "--out", store, *options]
+    return started(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **popen)
+
+
+def stored_trials(store):
+    """How many results of the study `s` a store has so far."""
+    with suppress(mcsim.InputError, KeyError), warnings.catch_warnings(action="ignore"):
+        return int((mcsim.load(store)["s"].status == 1).sum())
+    return 0
+
+
+class DaskCluster(ExitStack):
+    """`dask scheduler` and `dask worker`, each in a working directory of its own."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.file, self._count = folder, folder / "scheduler.json", 0
+
+    def __enter__(self):
+        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", self.file)
+        self.address = json.loads(until(lambda: self.file.exists() and self.file.read_text()))["address"]
+        return self
+
+    def add_worker(self, **options):
+        return self._start("worker", self.address, "--nthreads", "1", "--no-nanny", **options)
+
+    def _start(self, *arguments, **options):
+        self._count += 1
+        home = self.folder / f"{arguments[0]}-{self._count}"
+        home.mkdir()
+        command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK]
+        return self.enter_context(started(command, cwd=home, stderr=subprocess.DEVNULL, **options))

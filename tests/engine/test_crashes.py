@@ -109,7 +109,7 @@ def test_a_full_disk(run, tmp_path):
 def slow(tmp_path):
     """A scenario that takes four seconds on one worker, and its method's log."""
     method = {"type": "shrink", "pause": 0.04, "log": str(tmp_path / "log")}
-    return write_scenario(tmp_path, 100, methods={"slow": method, "erm": "erm"}), tmp_path / "log"
+    return write_scenario(tmp_path, 100, methods={"erm": "erm", "slow": method}), tmp_path / "log"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -10,6 +10,7 @@ from typing import Any
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
+from distributed.utils import silence_logging_cmgr
 
 from mcsim.engine.jobs import submitted
 from mcsim.errors import InputError, RunError
@@ -66,7 +67,8 @@ def connect(where: Where) -> Iterator[Connection]:
         ):
             yield Connection(client, jobs.tend)
     elif scheduler or file:
-        with _client_of(scheduler, file) as client:
+        # What Dask would log of a lost scheduler, in tracebacks, the run says in a sentence.
+        with silence_logging_cmgr(logging.CRITICAL), _client_of(scheduler, file) as client:
             yield Connection(client)
     else:
         with _local(where.workers or CPU_COUNT) as client:

@@ -1,5 +1,6 @@
 """Workers as jobs of a batch system, through dask-jobqueue. It does not replace a job that ends, so this does."""
 
+import itertools
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
+from distributed import Status
 
 from mcsim.errors import InputError, RunError, unknown
 
@@ -29,7 +31,8 @@ def submitted(kind: str, count: int, options: Mapping[str, Any]) -> Iterator["Jo
     try:
         yield Jobs(cluster, count)
     finally:
-        cluster.worker_spec.clear()
+        for job in cluster.workers.values():
+            job.status = Status.closing  # Dask insists on it, also of a job that could not be submitted.
         cluster.close()
 
 
@@ -72,6 +75,7 @@ class Jobs:
 
     def __init__(self, cluster: Any, count: int) -> None:
         self.cluster, self._count = cluster, count
+        self._numbers = itertools.count()
         self._last_seen: dict[str, float] = {}
         self._asked, self._queued, self._false_starts = time.monotonic(), False, 0
         self._replace([])
@@ -111,8 +115,9 @@ class Jobs:
     def _replace(self, ended: list[str]) -> None:
         async def replace() -> None:
             await self.cluster.scale_down(ended)
+            # Dask would give a new job the name of an ended one, and with it that one's history.
             while len(self.cluster.worker_spec) < self._count:
-                self.cluster.worker_spec.update(self.cluster.new_worker_spec())
+                self.cluster.worker_spec[f"mcsim-{next(self._numbers)}"] = self.cluster.new_spec
             await self.cluster
 
         try:

@@ -20,6 +20,8 @@ _WINDOW = 1 << 21  # Values read at a time.
 
 def studies_of(root: zarr.Group) -> dict[str, zarr.Group]:
     """The groups that have their arrays, in the order in which they were first run."""
+    if root.metadata.consolidated_metadata is None:  # The store is only just being created.
+        return {}
     groups = {name: group for name, group in root.groups() if "status" in group}
     return dict(sorted(groups.items(), key=lambda item: cast(int, item[1].attrs["position"])))
 

@@ -6,6 +6,8 @@ noted in the group's attributes, and the arrays are made to agree with those whe
 the consolidated metadata, which is replaced last.
 """
 
+import os
+import re
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,19 +31,29 @@ from mcsim.store.study import StoredStudy
 _MOST_BUFFERED = 32 << 20
 
 
+def _remove_leftovers(store: Path) -> None:
+    """Remove the half-written files of a killed run, and the folders that held nothing else: zarr warns of both."""
+    for folder, _, files in os.walk(store, topdown=False):
+        for name in files:
+            if re.search(r"\.[0-9a-f]{32}\.partial$", name):
+                Path(folder, name).unlink()
+        if Path(folder) != store and not any(Path(folder).iterdir()):
+            Path(folder).rmdir()
+
+
 class StoreWriter:
     def __init__(self, address: Address) -> None:
         self.address, self._store = address, address.store(read_only=False)
+        if not address.remote:
+            _remove_leftovers(Path(address.path))
         if address.holds_store():
             self._root = zarr.open_group(self._store, mode="r+", zarr_format=3, use_consolidated=False)
         else:
             self._root = zarr.create_group(self._store, attributes={FORMAT_KEY: FORMAT})
-        for leftover in () if address.remote else Path(address.path).rglob("*.partial"):
-            if leftover.is_file():
-                leftover.unlink()
         self.attributes: dict[str, Any] = dict(self._root.attrs)
         self._studies: dict[str, StudyWriter] = {}
         self._stale = True
+        self.publish()
 
     @classmethod
     @contextmanager

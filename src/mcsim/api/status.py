@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterator
 
+from mcsim.analysis.labels import printable
 from mcsim.store import Address, Failure
 from mcsim.store.audit import SlotState, StudyState, audit
 
@@ -21,13 +22,8 @@ def status_report(address: Address, studies: Collection[str] = ()) -> str:
     for study in audit(address, studies):
         head = f"{study.name}: {'complete' if study.complete else 'incomplete'}"
         lines = [head, *_counts(study), *_shortcomings(study), *_failures(study), *_warnings(study)]
-        reports.append("\n".join(printable(line) for line in lines))
+        reports.append("\n".join(printable(line) for part in lines for line in part.split("\n")))
     return "\n\n".join(reports) or f"{address} is incomplete: it has no study yet."
-
-
-def printable(text: str) -> str:
-    """Users' text without the control characters that a terminal would act on."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def _shortcomings(study: StudyState) -> Iterator[str]:

@@ -14,7 +14,8 @@ def _cluster_options(context: click.Context, parameter: click.Parameter, pairs: 
     """KEY=VALUE, where the value is YAML: `cores=8`, `job_script_prologue=[module load python]`."""
     if not pairs:
         return {}
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     options = {}
     for pair in pairs:

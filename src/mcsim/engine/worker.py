@@ -26,6 +26,12 @@ class Parcel:
     def of(cls, piece: Piece) -> "Parcel":
         return cls(cloudpickle.dumps(piece), piece.builtin)
 
+    def run(self, run: str, seconds: float) -> Outcome:
+        """Simulate what can be begun in that many seconds."""
+        if self.builtin:
+            return simulate(pickle.loads(self.content), time.perf_counter() + seconds)
+        return sandbox.simulate(run, self.content, seconds)
+
 
 def work(content: bytes, versions: Mapping[str, str], seconds: float, run: str) -> list[Outcome]:
     """The outcomes of the first of some pickled parcels: at least one, and all that are begun within `seconds`.
@@ -38,10 +44,7 @@ def work(content: bytes, versions: Mapping[str, str], seconds: float, run: str) 
     one_blas_thread()
     outcomes, deadline = [], time.perf_counter() + seconds
     for parcel in pickle.loads(content):
-        if parcel.builtin:
-            outcomes.append(simulate(pickle.loads(parcel.content), deadline))
-        else:
-            outcomes.append(sandbox.simulate(run, parcel.content, deadline - time.perf_counter()))
+        outcomes.append(parcel.run(run, deadline - time.perf_counter()))
         if time.perf_counter() > deadline:
             break
     return outcomes

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcsim.errors import ChangedDefinition, InputError
+from mcsim.registry import Spec
 from mcsim.scenario import Cell, Study
-from mcsim.store import Slot, StoredStudy
+from mcsim.store import Record, Slot, StoredStudy
+from mcsim.tasks import Setup
 
 _MOST_SHOWN = 8
 
@@ -32,29 +34,35 @@ def find_changes(study: Study, stored: StoredStudy) -> list[Change]:
         now = f"task {study.task} with [{', '.join(study.factors)}]"
         raise InputError(f"study {study.name} is stored as {was}, and is now {now}. Give the new study another name")
     _check_levels(study, stored)
+    return [
+        change
+        for slot, setup, method in definitions(study, stored)
+        for change in _changes(study, slot, stored.records[slot], setup, method)
+    ]
+
+
+def definitions(study: Study, stored: StoredStudy) -> Iterator[tuple[Slot, Setup | None, Spec | None]]:
+    """What the study now says of each stored slot. Where it says nothing, or nothing that can be read: None."""
     cells = {slot_of(stored, cell, None).levels: cell for cell in study.cells}
     written = {f: dict(zip(stored.levels[f], stored.attributes["written"][f], strict=True)) for f in stored.factors}
-    changes = []
-    for slot, record in stored.records.items():
+    for slot in stored.records:
         cell = cells.get(slot.levels)
         if cell and cell.setup and (slot.estimator in cell.methods or slot.estimator not in study.estimators):
-            setup, method = cell.setup, cell.methods.get(slot.estimator or "")
+            yield slot, cell.setup, None if slot.estimator is None else cell.methods.get(slot.estimator)
         else:
             levels = {f: (level, written[f][level]) for f, level in zip(stored.factors, slot.levels, strict=True)}
-            setup, method = study.define(levels, slot.estimator)  # type: ignore[assignment]
-        found = list(
-            _differences(record.settings, setup.definition if setup else record.settings | {"seed": study.seed})
-        )
-        if method and record.method and slot.estimator is not None:
-            found += [f"method {slot.estimator}: {what}" for what in _differences(record.method, method.definition)]
-        changes += [Change(slot, what) for what in found]
-        for metric in study.metrics:
-            if metric.name in record.metrics:
-                old, new = record.metric_definitions.get(metric.name, {}), metric.spec.definition if metric.spec else {}
-                changes += [
-                    Change(slot, f"metric {metric.name}: {what}", metric.name) for what in _differences(old, new)
-                ]
-    return changes
+            yield slot, *study.define(levels, slot.estimator)
+
+
+def _changes(study: Study, slot: Slot, record: Record, setup: Setup | None, method: Spec | None) -> Iterator[Change]:
+    for what in _differences(record.settings, setup.definition if setup else record.settings | {"seed": study.seed}):
+        yield Change(slot, what)
+    for what in _differences(record.method, method.definition) if method and record.method else ():
+        yield Change(slot, f"method {slot.estimator}: {what}")
+    for metric in study.metrics:
+        if setup and metric.name in record.metrics:
+            for what in _differences(record.metric_definitions.get(metric.name, {}), setup.definition_of(metric)):
+                yield Change(slot, f"metric {metric.name}: {what}", metric.name)
 
 
 def _check_levels(study: Study, stored: StoredStudy) -> None:

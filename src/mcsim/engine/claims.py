@@ -1,14 +1,16 @@
 """Making room for a study in the store, and recording what is asked for, before any of it is computed."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from mcsim.arrays import Level
-from mcsim.engine.changes import Change, slot_of
+from mcsim.arrays import Array, Level
+from mcsim.engine.changes import Change, definitions, slot_of
+from mcsim.errors import InputError
 from mcsim.registry import Spec
 from mcsim.scenario import Cell, Study
 from mcsim.store import Ranges, Record, Slot, StoredStudy, StudyWriter
-from mcsim.tasks import Metric
+from mcsim.tasks import Metric, Setup
 from mcsim.tasks.simulation import prepared
 
 
@@ -74,14 +76,18 @@ def claim(study: Study, stored: StudyWriter) -> None:
     for metric in study.metrics:
         if not metric.exact:
             stored.declare(metric.name, shared=metric.shared, per_model=metric.per_model)
-    for slot, record in stored.records.items():
-        _lower(stored, slot, record)
+    listed = {slot_of(stored, cell, None) for cell in study.cells if cell.setup}
+    for slot, setup, _ in definitions(study, stored):
+        _lower(stored, slot, stored.records[slot])
+        if setup and slot.estimator is None and slot not in listed:
+            with suppress(InputError):
+                _set_constants(stored, slot, setup, prepared(setup).constants())
     for cell in study.cells:
         for label, method in [(None, None), *cell.methods.items()] if cell.setup else ():
             _claim_slot(study, stored, cell, slot_of(stored, cell, label), method)
     requested = _requested(study, stored)
     for levels, count in requested.items():
-        stored.set_constant(Slot(levels, None), "requested", count)
+        stored.set_requested(levels, count)
     for cell in study.cells:
         for label in study.estimators:
             slot = slot_of(stored, cell, label)
@@ -123,11 +129,19 @@ def _claim_slot(study: Study, stored: StudyWriter, cell: Cell, slot: Slot, metho
     returned = record.metrics.keys() - record.metric_definitions.keys() if study.open_metrics else set()
     for name in returned.union(metric.name for metric in metrics):
         record.metrics[name] = max(record.metrics.get(name, 0), cell.trials)
-    record.metric_definitions |= {metric.name: metric.spec.definition for metric in metrics if metric.spec}
-    constants = {} if method else dict(cell.constants)
+    record.metric_definitions |= {metric.name: cell.setup.definition_of(metric) for metric in metrics if metric.spec}
+    if method is None:
+        _set_constants(stored, slot, cell.setup, cell.constants)
     if exact := [metric.name for metric in study.metrics if metric.exact and metric.shared == (method is None)]:
-        constants |= prepared(cell.setup).exact(exact, method)
+        for name, value in prepared(cell.setup).exact(exact, method).items():
+            stored.set_constant(slot, name, value)
+    stored.touch(slot)
+
+
+def _set_constants(stored: StudyWriter, slot: Slot, setup: Setup, constants: Mapping[str, Array | float]) -> None:
+    """Constants, such as a `truth`, may change without changing a result. Then the old ones go."""
+    kept = {*constants, *(metric.name for metric in setup.task.metrics)}
+    for name in set(stored.records[slot].constants) - kept:
+        stored.clear_constant(slot, name)
     for name, value in constants.items():
         stored.set_constant(slot, name, value)
-    record.constants = sorted({*record.constants, *constants})
-    stored.touch(slot)

@@ -96,7 +96,9 @@ class Line:
             demand.todo -= Ranges.span(start, stop)
         methods = tuple(demand.method for demand in taken if demand.method)
         metrics = tuple(metric for metric in self.study.metrics if not metric.shared or len(methods) < len(taken))
-        return Piece(self.setup, methods, metrics, start, stop, self.study.open_metrics, wants_digest=start == 0)
+        return Piece(
+            self.setup, methods, metrics, start, stop, self.study.open_metrics, start == 0, tuple(self.study.factors)
+        )
 
     def demands_of(self, piece: Piece) -> list[Demand]:
         """Those of its methods in order, then that of the shared metrics if it computes them."""

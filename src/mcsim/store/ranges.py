@@ -72,6 +72,8 @@ class Ranges:
         """Combine them where they can overlap, and copy the rest of this one."""
         if not other:
             return self
+        if other.bounds == self.bounds:
+            return self if keep(True, True) else Ranges()
         low, high = bisect_left(self.bounds, other.start), bisect_right(self.bounds, other.stop)
         ours, theirs = set(self.bounds[low:high]), set(other.bounds)
         here = inside = low % 2 == 1

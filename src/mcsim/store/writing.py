@@ -179,24 +179,42 @@ class StudyWriter(StoredStudy):
             self._require(name, self.factors + ["estimator"] * (not shared), str)
 
     def _require(self, name: str, dims: Sequence[str], dtype: Any) -> None:
-        if name not in self.arrays:
-            self.arrays[name] = layout.create(self.group, name, dims, dtype, self._sizes, self.factors)
-            self._store.changed()
-        elif (stored := layout.dimensions(self.arrays[name])) != tuple(dims):
-            raise RunError(f"{name} is stored with the dimensions {stored}, and now has {tuple(dims)}. Rename it")
+        """Create the variable if it is not there, or is there with other dimensions and no longer in use."""
+        if name in self.arrays:
+            if (stored := layout.dimensions(self.arrays[name])) == tuple(dims):
+                return
+            if any(name in (r.metrics if "trial" in stored else r.constants) for r in self.records.values()):
+                raise RunError(
+                    f"{name} is stored with the dimensions {stored}, and now has {tuple(dims)}. Rename the study"
+                )
+            self.flush()
+        elif twins := [other for other in self.arrays if other.casefold() == name.casefold()]:
+            raise RunError(f"{name} and {twins[0]} differ only in letter case, which many disks ignore. Rename one")
+        self.arrays[name] = layout.create(self.group, name, dims, dtype, self._sizes, self.factors)
+        self._store.changed()
 
     def declare(self, metric: str, *, shared: bool, per_model: bool) -> None:
         dims = self.factors + ["estimator"] * (not shared) + ["trial"] + ["model"] * per_model
         self._require(metric, dims, np.float64)
 
+    def set_requested(self, levels: tuple[Level, ...], trials: int) -> None:
+        self._patches.add("requested", self.index(Slot(levels, None)), 0, np.array(trials))
+
     def set_constant(self, slot: Slot, name: str, value: Array | float) -> None:
         """Store a number or text, or one for each model."""
         values = np.asarray(value)
-        if values.dtype.kind not in "UT" and name != "requested":
-            values = layout.as_written(values.astype(float))
+        values = values if values.dtype.kind in "UT" else layout.as_written(values.astype(float))
         dims = self.factors + ["estimator"] * (slot.estimator is not None) + ["model"] * values.ndim
         self._require(name, dims, values.dtype)
         self._patches.add(name, self.index(slot), 0, values)
+        self.records[slot].constants = sorted({*self.records[slot].constants, name})
+        self.touch(slot)
+
+    def clear_constant(self, slot: Slot, name: str) -> None:
+        array, index = self.arrays[name], self.index(slot)
+        self._patches.add(name, index, 0, np.full(array.shape[len(index) :], array.fill_value))
+        self.records[slot].constants.remove(name)
+        self.touch(slot)
 
     def touch(self, slot: Slot) -> None:
         """Note that the slot's record has changed."""
@@ -240,11 +258,8 @@ class StudyWriter(StoredStudy):
         for slot in slots:
             for metric in self.metrics(shared=slot.estimator is None):
                 self.clear_metric(slot, metric)
-            for name in self.records[slot].constants if slot in self.records else ():
-                array = self.arrays[name]
-                self._patches.add(
-                    name, self.index(slot), 0, np.full(array.shape[len(self.index(slot)) :], array.fill_value)
-                )
+            for name in list(self.records[slot].constants) if slot in self.records else ():
+                self.clear_constant(slot, name)
         self.flush()
         for slot in slots:
             self.holdings.pop(slot, None)

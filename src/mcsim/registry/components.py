@@ -13,6 +13,8 @@ from mcsim.registry.blame import defined_at
 F = TypeVar("F", bound=Callable[..., Any])
 
 REQUIRED = inspect.Parameter.empty
+KINDS = ("signal", "noise", "design", "family", "penalty", "method", "metric", "generator")
+"""Those that users can write."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Component:
     @cached_property
     def builtin(self) -> bool:
         # A wrapper takes on the `__module__` of what it wraps, but not its globals.
-        module = getattr(self.function, "__globals__", {}).get("__name__") or self.function.__module__
+        module = getattr(self.function, "__globals__", {}).get("__name__") or getattr(self.function, "__module__", "")
         return (module or "").startswith("mcsim.")
 
     @cached_property

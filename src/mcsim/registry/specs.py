@@ -13,6 +13,7 @@ import numpy as np
 from mcsim.errors import InputError, Location, unknown
 from mcsim.registry.blame import as_input_error
 from mcsim.registry.components import Component
+from mcsim.registry.fingerprints import fingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,4 +156,6 @@ def canonical(value: Any) -> Any:
         return canonical({entry.name: getattr(value, entry.name) for entry in fields(value)})
     elif hasattr(type(value), "model_fields"):  # A pydantic model.
         return canonical(vars(value))
+    elif callable(value):
+        return f"function {getattr(value, '__name__', '')} with fingerprint {fingerprint(value)}"
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value

@@ -48,7 +48,7 @@ def _read(source: Source, names: Collection[str], trials: float | str | None, pr
     if trials is not None:
         count = numbers.read(from_python(trials, Location("trials", None, "")), Trials)
     chosen = _chosen(root, keys.get("studies"), names, problems)
-    components, sources = load_plugins(keys.get("plugins"), folder)
+    components, sources = load_plugins(keys.get("plugins"), folder, problems)
     defaults = {key: node for key, node in keys.items() if key not in TOP_KEYS}
     context = Context(seed, defaults, count, Catalogue(components), numbers.files, problems)
     studies = []

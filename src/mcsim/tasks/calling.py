@@ -45,7 +45,7 @@ class Call:
             value = self._function(*[self._ours(block, name) for name in component.needs])
         else:
             self._guard.next_call()
-            arguments = [self._theirs(block, name, result) for name in component.needs]
+            arguments = [self.argument(block, name, result) for name in component.needs]
             keywords = {name: copy_if_possible(value) for name, value in self._function.keywords.items()}
             self._stream.seed_global_state(block.first)
             value = copy_context().run(self._function, *arguments, **keywords)
@@ -55,7 +55,8 @@ class Call:
     def _ours(self, block: Block, name: str) -> Any:
         return self._stream(block.first) if name == "rng" else block.hand(name, batched=self._component.batched)
 
-    def _theirs(self, block: Block, name: str, result: Any) -> Any:
+    def argument(self, block: Block, name: str, result: Any) -> Any:
+        """What a user's function is handed under that name."""
         if name == "rng":
             return self._stream.quick(block.first)
         if name == "result":

@@ -19,10 +19,15 @@ def digest(data: Mapping[str, object]) -> list[float]:
     """For each array in the data, the sum of its absolute values and a sum that depends on their order."""
     numbers = []
     with suppress(Exception):  # A user's object may raise anything on being looked into.
-        for values in islice(_arrays_in(data, _MOST_DEPTH), _MOST_ARRAYS):
+        for values in arrays_in(data):
             flat = np.nan_to_num(values.astype(float).ravel(), posinf=0, neginf=0).clip(-1e200, 1e200)
             numbers += [float(np.abs(flat).sum()), float((flat * np.cos(np.arange(len(flat)))).sum())]
     return numbers
+
+
+def arrays_in(data: Mapping[str, object]) -> Iterator[Array]:
+    """The first arrays and numbers that the data hold."""
+    return islice(_arrays_in(data, _MOST_DEPTH), _MOST_ARRAYS)
 
 
 def _arrays_in(value: Any, depth: int) -> Iterator[Array]:

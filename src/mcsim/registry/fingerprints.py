@@ -1,0 +1,167 @@
+"""The definition of a function that is given as an object: its code, and every value that the code can reach.
+
+It is made from the code that runs, since a notebook's or an imported file's text may be gone or edited since.
+"""
+
+import dis
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from mcsim.registry.blame import is_installed
+from mcsim.registry.components import Component, component_of
+
+
+def is_local(module: str | None) -> bool:
+    """Whether a module is the user's own: a script, a notebook, or a file that is not installed."""
+    if module == "__main__" or module not in sys.modules:
+        return module is not None
+    file = getattr(sys.modules[module], "__file__", None)
+    file = file or next(iter(getattr(sys.modules[module], "__path__", ())), None)
+    return bool(file) and not is_installed(f"{file}{os.sep}")
+
+
+def fingerprint(value: object, package: str | None = None) -> str:
+    """A hash that looks into the user's own modules and into that installed `package`. Other code counts by name."""
+    digest = hashlib.sha256()
+    for part in _Walk(package).parts(value):
+        digest.update(b"%d:%b" % (len(data := part if isinstance(part, bytes) else ascii(part).encode()), data))
+    return digest.hexdigest()[:16]
+
+
+def home_of(module: str) -> Path | None:
+    """The folder from which Python would import a module, if that is the user's own."""
+    try:
+        spec = find_spec(module.partition(".")[0])
+    except (ImportError, ValueError):
+        return None
+    file = spec and next(iter(spec.submodule_search_locations or ()), spec.origin if spec.has_location else None)
+    return Path(file).parent if file and not is_installed(f"{file}{os.sep}") else None
+
+
+def _local_module(name: str) -> ModuleType | None:
+    with suppress(Exception):  # What cannot be imported here fails where the user imports it.
+        return import_module(name) if home_of(name) else None
+    return None
+
+
+class _Walk:
+    def __init__(self, package: str | None) -> None:
+        self._package = package
+        self._seen: dict[int, tuple[int, object]] = {}
+
+    def _is_own(self, module: str | None) -> bool:
+        return is_local(module) or (module or "").partition(".")[0] == self._package
+
+    def parts(self, value: Any) -> Iterator[object]:
+        if value is None or type(value) in (bool, int, float, complex, str, bytes):
+            yield type(value).__name__
+            yield hex(value) if type(value) is int else value
+        elif type(value) is tuple:
+            yield from self._each("tuple", value)
+        elif type(value) in (set, frozenset):
+            yield sorted(fingerprint(item, self._package) for item in value)
+        elif id(value) in self._seen:
+            yield "as before", self._seen[id(value)][0]
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            yield from self._object(value)
+
+    def _each(self, label: str, values: Any) -> Iterator[object]:
+        yield label
+        for value in values:
+            yield from self.parts(value)
+        yield "end"
+
+    def _object(self, value: Any) -> Iterator[object]:
+        if type(value) in (list, dict):
+            yield from self._each(type(value).__name__, value.items() if type(value) is dict else value)
+        elif type(value) is np.ndarray and not value.dtype.hasobject:
+            yield from ((value.dtype, value.shape), value.tobytes())
+        elif isinstance(value, Component):
+            yield from self.parts((value.batched, value.version, value.check, value.covariance))
+        elif isinstance(value, CodeType):
+            yield from self._code(value)
+        elif isinstance(value, FunctionType):
+            yield from self._function(value)
+        elif isinstance(value, ModuleType):
+            yield value.__name__
+            if self._is_own(value.__name__):
+                yield from self._members(value, [name for name in vars(value) if not name.startswith("__")])
+        elif isinstance(value, type):
+            yield value.__qualname__
+            if self._is_own(value.__module__):
+                yield from self.parts(value.__bases__)
+                yield from self._members(value, vars(value).keys() - _BOOKKEEPING)
+        else:
+            yield from self.parts((type(value), _state(value)))
+
+    def _members(self, owner: Any, names: Any) -> Iterator[object]:
+        """A module's components count only where they are named."""
+        members = ((name, vars(owner)[name]) for name in sorted(names))
+        yield from self._each("members", (member for member in members if not component_of(member[1])))
+
+    def _function(self, function: FunctionType) -> Iterator[object]:
+        closure = tuple(cell.cell_contents for cell in function.__closure__ or () if cell != CellType())
+        if not self._is_own(function.__globals__.get("__name__", "__main__")):
+            yield function.__module__, function.__qualname__
+            # A library's decorator may hold the user's function.
+            yield from self._each("holds", (value for value in closure if isinstance(value, FunctionType)))
+            return
+        types = re.sub(r" at 0x\w+", "", str(function.__annotations__))
+        yield from self.parts((function.__code__, function.__defaults__, function.__kwdefaults__, types, closure))
+        yield from self.parts(vars(function))
+        used = [(step.opname, step.argval) for step in _instructions(function.__code__)]
+        names = sorted({name for operation, name in used if operation in ("LOAD_GLOBAL", "LOAD_NAME")})
+        attributes = sorted({name for operation, name in used if operation in _TAKING})
+        reached = [function.__globals__[name] for name in names if name in function.__globals__]
+        reached += [_local_module(name) for operation, name in used if operation == "IMPORT_NAME"]
+        yield from self._each("globals", reached)
+        for module in [value for value in [*reached, *closure] if isinstance(value, ModuleType)]:
+            if self._is_own(module.__name__):
+                yield from self._each("named", (vars(module).get(name) for name in attributes))
+
+    def _code(self, code: CodeType) -> Iterator[object]:
+        yield code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_exceptiontable
+        for step in dis.get_instructions(code):
+            yield step.opname
+            yield from self.parts(code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval)
+
+
+_TAKING = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+_BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)
+
+
+def _state(value: Any) -> Any:
+    """What makes an object what it is: the function that it wraps, or what pickling would keep of it."""
+    if isinstance(value, property):
+        return value.fget, value.fset
+    if isinstance(value, MappingProxyType):
+        return dict(value)
+    for name in "py_func", "__wrapped__":
+        if isinstance(inner := getattr(value, name, None), FunctionType):
+            return inner
+    try:
+        reduced = value.__reduce_ex__(4)
+    except Exception:
+        return getattr(value, "__dict__", None) or getattr(value, "__name__", None)
+    if isinstance(reduced, str):
+        return reduced
+    return tuple(list(part) if isinstance(part, Iterator) else part for part in reduced[1:])

@@ -56,8 +56,10 @@ class Failed(Exception):
 def nearest(name: object, choices: Iterable[object], cutoff: float = 0.65) -> str | None:
     """The choice that `name` is probably a misspelling of."""
     folded = {str(choice).casefold(): str(choice) for choice in choices}
-    close = difflib.get_close_matches(str(name).casefold()[:100], folded, n=1, cutoff=cutoff)
-    return folded[close[0]] if close else None
+    typed = str(name).casefold()[:100]
+    close = difflib.get_close_matches(typed, folded, cutoff=cutoff)
+    swapped = [choice for choice in close if sorted(choice) == sorted(typed)]
+    return folded[(swapped or close)[0]] if close else None
 
 
 def unknown(what: str, name: object, choices: Iterable[object]) -> str:

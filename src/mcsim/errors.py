@@ -72,5 +72,5 @@ def unknown(what: str, name: object, choices: Iterable[object]) -> str:
 
 def shown(value: object) -> str:
     """A user's value in a message: quoted if it is text, and cut if it is long."""
-    text = repr(value)
+    text = "(empty)" if value is None else repr(value)
     return text if len(text) <= 100 else f"{text[:97]}..."

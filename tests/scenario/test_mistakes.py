@@ -64,6 +64,7 @@ MISTAKES = [
     ({"noise": "{type: gaussian, sd: where(x < 0.5, 1, 2)}"}, "noise.sd", "Put it in quotes"),
     ({"noise": "{type: gaussian, variance: -1}"}, "noise", "not negative"),
     ({"noise": "{type: gaussian, sd: 1, variance: 1}"}, "noise.variance", "not both"),
+    ({"n": 2, "noise": "{type: gaussian, covariance: d.csv}"}, "noise.covariance", "positive semi-definite"),
     ({"signal": "x2"}, "signal", "the only coordinate is x"),
     ({"signal": "log(x - 0.5)"}, "signal", "must be finite"),
     ({"signal": "0", "normalize": "true"}, "signal", "cannot be normalized"),
@@ -94,6 +95,7 @@ MISTAKES = [
 @pytest.mark.parametrize(("keys", "key", "words"), MISTAKES, ids=lambda value: value if isinstance(value, str) else "")
 def test_one_mistake_gives_one_message(keys, key, words, tmp_path):
     text = study_text(**keys)
+    written(tmp_path, "1 2\n2 1", "d.csv")
     first = key.split(".")[0].split("[")[0]
     line = next(number for number, line in enumerate(text.splitlines(), 1) if line.startswith(f"    {first}:"))
     message = refusal(written(tmp_path, text))
@@ -109,6 +111,7 @@ FILES = {
     "no name": ("studies:\n  task: denoising\n", "s.yaml:1: studies: needs a name"),
     "no n": (study_text(n=None), "s.yaml:3: studies.s: needs `n`"),
     "tab": (study_text().replace("    n:", "\tn:"), "s.yaml:5: this is not valid YAML"),
+    "no-break space": (study_text().replace("n: ", "n:\u00a0"), "Line 5 has a no-break space"),
     "duplicate": (study_text() + "    n: 4\n", "s.yaml:9: studies.s.n: is given twice, first on line 5"),
     "slash": (study_text().replace("  s:", "  a/b:"), "s.yaml:3: studies.a/b: a study's name"),
     "dots": (study_text().replace("  s:", "  ..:"), "a study's name"),

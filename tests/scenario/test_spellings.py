@@ -57,6 +57,7 @@ RESPELLINGS = [
     ("{type: ewa, beta: 4}\n      B: {type: sewa, beta: 4}", "&a {type: ewa, beta: 4}\n      B: {type: sewa, <<: *a}"),
     ("{type: ewa, beta: 4}\n      B: {type: sewa, beta: 4}", "&a {type: ewa, beta: 4}\n      B: {<<: *a, type: sewa}"),
     ("studies:\n  Étude 1:\n    task: denoising\n", "task: denoising\nstudies:\n  Étude 1:\n"),
+    ("trials: 10000", "_many: &many 10000\ntrials: *many"),
     ("seed: 3", "%YAML 1.2\n---\nseed: 3"),
 ]
 

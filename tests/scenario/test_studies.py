@@ -32,13 +32,14 @@ def test_only_the_grid_sweeps_and_a_list_of_families_is_their_union(tmp_path):
     assert ks(study) == [[1, 3, 4, 10]]
 
 
-def test_top_level_keys_are_defaults_for_every_study(tmp_path):
+def test_top_level_keys_are_defaults_where_the_task_has_them(tmp_path):
     text = """
     trials: 5
     n: 30
     signal: sine
     normalize: true
     family: knn
+    alpha: 0.1
     studies:
       a: {task: denoising, methods: erm}
       b: {task: denoising, methods: erm, n: 8, trials: 6}

@@ -160,6 +160,8 @@ def test_not_annotated(default, text, value):
         (NONE, NONE, "'n'", "Write $n for its value"),
         (Annotated[float, pydantic.Field(gt=0)] | str, NONE, "-1", "greater than 0"),
         (float | Literal["auto"], NONE, "atuo", "Did you mean 'auto'"),
+        (float | dict[str, float], NONE, "2 * hh", "unknown name 'hh'"),
+        (float | dict[str, float], NONE, "{a: 2 * hh}", "p.a: unknown name 'hh'"),
         (Literal[0, 1], NONE, "true", "unknown choice"),
         (Side, NONE, "lft", "Did you mean 'LEFT'"),
         (tuple[int, int], NONE, "[1]", "2 values"),

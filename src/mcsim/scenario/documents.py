@@ -39,7 +39,7 @@ def from_yaml(content: bytes, file: str, problems: Problems) -> Node:
         with warnings.catch_warnings(action="ignore"):
             document = yaml.compose(content)
     except MarkedYAMLError as error:
-        raise _invalid(error, file) from None
+        raise _invalid(error, file, content) from None
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         problem = str(error).partition("\n")[0]
         raise InputError(f"this is not YAML text: {problem}. Save it as UTF-8.", Location(file, None, "")) from None
@@ -48,12 +48,14 @@ def from_yaml(content: bytes, file: str, problems: Problems) -> Node:
     return _Converter(yaml.constructor, problems).convert(document, start, 0) if document else Node(None, start)
 
 
-def _invalid(error: Any, file: str) -> InputError:
+def _invalid(error: Any, file: str, content: bytes) -> InputError:
     line = (error.problem_mark or error.context_mark).line + 1
     began = error.context_mark.line + 1 if error.context_mark else line
     context = error.context if began == line else f"{error.context} from line {began}"
     problem = ": ".join(filter(None, [context, error.problem]))
     hint = next((hint for words, hint in _HINTS.items() if words in problem), "")
+    if (no_break := content.find("\u00a0".encode())) >= 0:
+        hint += f" Line {len(content[: no_break + 1].splitlines())} has a no-break space: make it a plain one."
     return InputError(f"this is not valid YAML: {problem}. {hint}".strip(), Location(file, line, ""))
 
 

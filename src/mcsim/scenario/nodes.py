@@ -56,14 +56,16 @@ class Tally:
 
     def __init__(self, most: int = MAX_NODES) -> None:
         self._count, self._most = 0, most
+        self._reached: Location | None = None
 
     def add(self, where: Location, depth: int, count: int = 1) -> None:
         self._count += count
         if depth > MAX_DEPTH:
             raise InputError(f"is nested more than {MAX_DEPTH} levels deep, or contains itself", where)
         if self._count > self._most:
-            remedy = "Use fewer, or put long lists of numbers in a data file"
-            raise InputError(f"goes past the limit of {self._most:,} values, repetitions included. {remedy}", where)
+            self._reached = self._reached or where  # One place, so that it is one mistake however often it is met.
+            problem = f"goes past the limit of {self._most:,} values, repetitions included"
+            raise InputError(f"{problem}. Use fewer, or put long lists of numbers in a data file", self._reached)
 
 
 def inside(where: Location, key: str | int, line: int | None) -> Location:

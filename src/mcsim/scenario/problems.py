@@ -84,12 +84,17 @@ class Problems:
         finally:
             self._cell = None
 
-    def known_keys(self, given: Mapping[str, Node], known: Collection[str], what: str) -> dict[str, Node]:
-        """Report each unknown key. A misspelt one is read as what was meant, which is then not missed as well."""
+    def known_keys(
+        self, given: Mapping[str, Node], known: Collection[str], what: str, hint: str = ""
+    ) -> dict[str, Node]:
+        """Report each unknown key. A misspelt one is read as what was meant, which is then not missed as well.
+
+        The `hint` is for a key that holds a mapping.
+        """
         keys = {key: node for key, node in given.items() if key in known}
         for key, node in given.items():
             if key not in known:
-                self.add(node.error(unknown(what, key, known)))
+                self.add(node.error(unknown(what, key, known) + hint * isinstance(node.value, dict)))
                 if meant := nearest(key, known, cutoff=0.75):
                     keys.setdefault(meant, node)
         return keys

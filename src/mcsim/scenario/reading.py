@@ -41,7 +41,9 @@ def _read(source: Source, names: Collection[str], trials: float | str | None, pr
     root, path, text = _document(source, problems)
     folder = Path(path or "").parent
     keys = root.mapping("keys, such as `trials: 1000` and `studies`")
-    keys = problems.known_keys(keys, [*TOP_KEYS, *study_keys()], "key")
+    keys = {key: node for key, node in keys.items() if not key.startswith("_")}
+    hint = " A study goes under `studies`, and a key that only holds an anchor begins with _."
+    keys = problems.known_keys(keys, [*TOP_KEYS, *study_keys()], "key", hint)
     numbers, seed, count = TypedReader(scope=Scope({}), files=Files(folder)), 0, None
     with problems.collecting():
         seed = numbers.read(keys["seed"], int) if "seed" in keys else 0

@@ -49,7 +49,8 @@ def json_schema() -> Schema:
         "studies": {"type": "object", "minProperties": 1, "additionalProperties": study},
     }
     header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "mcsim scenario"}
-    return header | _object(top | any_task) | {"required": ["studies"], "definitions": definitions}
+    rest = {"patternProperties": {"^_": {}}, "required": ["studies"], "definitions": definitions}
+    return header | _object(top | any_task) | rest
 
 
 def _common_keys() -> Schema:

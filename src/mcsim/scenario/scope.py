@@ -121,8 +121,7 @@ class Scope:
         try:
             if not isinstance(node.value, str):
                 return Formula.constant(node.value)
-            formula = parse(node.value)
-            formula = self._bound(formula)
+            formula = self._bound(parse(node.value))
             if strangers := sorted(name for name in formula.names if not free(name)):
                 if is_coordinate(strangers[0]):
                     raise InputError(f"cannot depend on {strangers[0]}: it is one number for the whole design")
@@ -135,6 +134,8 @@ class Scope:
 
     def _bound(self, formula: Formula) -> Formula:
         """A variable that is compared with text stays text."""
+        if formula.text in self.variables and not isinstance(value := self.value(formula.text), Formula):
+            return Formula.constant(value)
         textual = {name for name, literal in formula.comparisons if isinstance(literal, str)}
         names = [name for name in sorted(formula.names) if name in self.variables]
         return formula.bind({name: self._scalar(name).value if name in textual else self.value(name) for name in names})

@@ -171,10 +171,13 @@ class TypedReader:
     def _either(self, node: Node, members: list[Declared]) -> Any:
         """The first member that fits, among those that suit the way in which the value is written."""
         forms = self._suitable(node) | {Form.ANY, Form.OTHER, Form.UNION}
-        first = [Form.CHOICE, Form.NUMBER if _has_point(node) else Form.INTEGER] if Form.TEXT not in forms else []
-        suited = [member for member in members if member.form in forms] or members
+        suited = [member for member in members if member.form in forms]
+        suited = suited or [member for member in members if member.form is not Form.MAPPING] or members
+        first = {Form.CHOICE}
+        if Form.TEXT not in forms:
+            first.add(Form.NUMBER if _has_point(node) else Form.INTEGER)
         errors = []
-        for member in sorted(suited, key=lambda member: member.form not in [Form.CHOICE, *first]):
+        for member in sorted(suited, key=lambda member: member.form not in first):
             try:
                 return self._read(node, member)
             except InputError as error:
@@ -229,10 +232,17 @@ class TypedReader:
                 return level.value
             return self.read(level, Any) if isinstance(level.value, list | dict) else self.untyped(level, like)
         if type(like) in (int, float) and not (node.quoted and not self.scope.is_formula(node)):
-            return _as_written(Node(self.scope.number(node), node.where, ""), like)
+            try:
+                return self._computed(node, like)
+            except InputError as error:
+                hint = " Its default is a number: to give it text, annotate it as `float | str`."
+                raise InputError(error.message.rstrip(".") + "." + hint, error.where) from None
         if self._computes(node) and (self._mentions_variables(node) or not isinstance(like, str)):
-            return _as_written(Node(self.scope.number(node), node.where, ""), like)
+            return self._computed(node, like)
         return text
+
+    def _computed(self, node: Node, like: object) -> float:
+        return _as_written(Node(self.scope.number(node), node.where, text=""), like)
 
     def _computes(self, node: Node) -> bool:
         """Whether text is plainly arithmetic: on variables, or else on numbers and without quotes."""

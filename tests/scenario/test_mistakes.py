@@ -64,7 +64,7 @@ MISTAKES = [
     ({"noise": "{type: gaussian, sd: where(x < 0.5, 1, 2)}"}, "noise.sd", "Put it in quotes"),
     ({"noise": "{type: gaussian, variance: -1}"}, "noise", "not negative"),
     ({"noise": "{type: gaussian, sd: 1, variance: 1}"}, "noise.variance", "not both"),
-    ({"n": 2, "noise": "{type: gaussian, covariance: d.csv}"}, "noise.covariance", "positive semi-definite"),
+    ({"n": 2, "noise": "{type: gaussian, covariance: d.csv}"}, "noise", "negative eigenvalue"),
     ({"signal": "x2"}, "signal", "the only coordinate is x"),
     ({"signal": "log(x - 0.5)"}, "signal", "must be finite"),
     ({"signal": "0", "normalize": "true"}, "signal", "cannot be normalized"),

@@ -81,14 +81,13 @@ class Sampler:
         if values.shape != (len(x),):
             raise InputError(
                 f"noise {self.spec.component.name} must return one value for each of {len(x)} points, "
-                f"not the shape {values.shape}",
-                self.spec.where,
+                f"not the shape {values.shape}"
             )
         return values
 
     def covariance(self, x: Floats) -> Floats | None:
         """Σ as `@mcsim.noise(covariance=function)` declares it: a variance, variances (n,) or a matrix (n, n)."""
-        declared = getattr(self.spec.component, "covariance", None)
+        declared = self.spec.component.covariance
         if declared is None:
             return None
         keywords = self.spec.component.keywords

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from mcsim.estimators.smoothers.limits import require_memory
 from mcsim.estimators.smoothers.sharing import Sharing
 from mcsim.kernels import kernel
 from mcsim.registry import Component, Count, Default, Kind, Parameter, Spec
-from mcsim.tasks.base import Block, Method, Metric, Signal, Task, Values, block_size
+from mcsim.tasks.base import RESULT, Block, Method, Metric, Signal, Task, Values, block_size
 from mcsim.tasks.observing import Observations
 from mcsim.tasks.seeds import Seeds
 
@@ -35,7 +35,7 @@ _OF_METHODS = (
     Metric("error", "‖f̂ − f‖₂"),
     Metric("selected", "the position of the selected member"),
     Metric("weight", "each member's weight in the estimate", per_model=True),
-    Metric("risk_estimate", "for ewa and sewa, Lemma 2's unbiased estimate of the mean loss"),
+    Metric("risk_estimate", "for ewa and sewa, Lemma 2's estimate of the mean loss, with the true Σ"),
 )
 _OF_MEMBERS = (
     Metric("oracle_loss", "the least loss of any member of the family in that trial", shared=True),
@@ -59,8 +59,17 @@ _BOUNDS = (
     Metric("guaranteed", "for sewa, 1 if every hypothesis of oracle_bound holds", exact=True),
 )
 
-_NEED_FAMILY = {metric.name for metric in _OF_MEMBERS + _RISKS + _BOUNDS} | {"weight"}
-_NEED_VARIANCES = {"risk", "oracle_risk", "epsilon", "oracle_bound", "remainder", "discrete_bound", "holds_c"}
+_NEED_FAMILY = {metric.name for metric in _OF_MEMBERS + _RISKS + _BOUNDS} | {"weight", "risk_estimate"}
+_NEED_VARIANCES = {
+    "risk_estimate",
+    "risk",
+    "oracle_risk",
+    "epsilon",
+    "oracle_bound",
+    "remainder",
+    "discrete_bound",
+    "holds_c",
+}
 _NEED_NORMS = {"residual_norm", "holds_norm", "guaranteed"}
 _NEED_COVARIANCE = _NEED_VARIANCES | {"member_risk_estimate"}
 
@@ -78,7 +87,7 @@ class DenoisingBlock(Block):
     ) -> None:
         self.task, self.first, self.size, self.y = task, first, len(y), y
         self._work, self._drawn, self._method = work, drawn, method
-        self.n, self.x, self.family = task.n, task.observations.x, task.family
+        self.n, self.x, self.truth, self.family = task.n, task.observations.x, task.observations.truth, task.family
 
     def handed_to(self, method: Spec) -> Self:
         return type(self)(self.task, self.first, self.y, self._work, self._drawn, method)
@@ -90,24 +99,25 @@ class DenoisingBlock(Block):
     def fits(self) -> Fits:
         family = self.family
         assert family
-        if self._method and not self._method.component.builtin:
-            return family.fit(self.y.copy() if self._method.component.batched else self.y[0].copy())
         return self._work.shared("fits", lambda: family.apply(self.y))
 
     @property
-    def covariance(self) -> Covariance | Floats:
-        """A user's method gets the matrix, and a batched one an estimate's (trials, n, n)."""
-        assert self._method
-        component, source = self._method.component, self._method.arguments["covariance"]
-        covariance = self.task.observations.covariance
-        if not _is_known(source):
-            resources = {"n": self.n, "x": self.x, "y": self.y, "replicated": self._replicated}
-            covariance = self._work.shared(source.key, lambda: source.build(resources))
-        assert covariance
-        if component.builtin:
-            return covariance
-        matrix = covariance.shared("matrix", covariance.matrix)
-        return matrix if component.batched or matrix.ndim == 2 else matrix[0]
+    def covariance(self) -> Covariance:
+        source = self._method and self._method.arguments["covariance"]
+        if source is None or _is_known(source):
+            return self.task.observations.known_covariance("a metric that names it", "leave the metric out")
+        resources = {"n": self.n, "x": self.x, "y": self.y, "replicated": self._replicated}
+        return self._work.shared(source.key, lambda: cast(Covariance, source.build(resources)))
+
+    def plain(self, name: str, *, batched: bool) -> Any:
+        """Σ is a matrix, and for a batched function an estimate of it is (trials, n, n)."""
+        if name == "covariance":
+            matrix = self.covariance.shared("matrix", self.covariance.matrix)
+            return matrix if batched or matrix.ndim == 2 else matrix[0]
+        if name in ("family", "fits") and (family := self.family):
+            family.set_up()  # Or every protected copy of it would.
+            return family if name == "family" else family.fit(self.hand("y", batched=batched))
+        return super().plain(name, batched=batched)
 
     def _replicated(self, count: int) -> Floats:
         """Further observations (count, trials, n). The r-th is the same for every method and count."""
@@ -121,11 +131,16 @@ class DenoisingBlock(Block):
         return np.stack([each[:, start : start + self.size] for each in columns]).transpose(0, 2, 1)
 
     def data(self) -> dict[str, Any]:
-        return {"x": self.x, "y": self.y[0], "truth": self.task.observations.truth}
+        return {"x": self.x, "y": self.y[0], "truth": self.truth}
 
 
 def _is_known(source: Spec) -> bool:
     return source.component.name == "known"
+
+
+def _has_unbiased_estimate(method: Spec) -> bool:
+    """Lemma 2 differentiates the weights with their covariance and temperature held fixed, so y must not set those."""
+    return method.component.builtin and method.arguments["covariance"].component.name != "differences"
 
 
 class Denoising(Task):
@@ -173,45 +188,38 @@ class Denoising(Task):
         if self.family is None and {"family", "fits"} & set(component.needs):
             raise InputError(f"{component.name} needs a `family` in its study, such as `family: knn`", method.where)
         if "covariance" in component.needs:
-            self._check_covariance(method, metrics)
+            self._check_covariance(method)
         for metric in metrics:
             self._check_metric(metric)
 
-    def _check_covariance(self, method: Spec, metrics: Collection[str]) -> None:
+    def _check_covariance(self, method: Spec) -> None:
         component, source, covariance = method.component, method.arguments["covariance"], self.observations.covariance
         source.bind(self.resources)
         if known := _is_known(source):
-            self._require_covariance(component.name, "give the method `covariance: {type: replicates, count: 10}`")
+            self.observations.known_covariance(
+                component.name, "give the method `covariance: {type: replicates, count: 10}`"
+            )
         if not component.builtin:
             copies = self.block_size if component.batched and not known else 2
             require_memory(f"the covariance matrix for {component.name}", copies * self.n**2, "Use fewer points")
         elif self.family:
             white = isinstance(covariance, Scalar) if known else source.arguments.get("structure") != "diagonal"
-            if not white or "risk_estimate" in metrics:
-                self.family.require_entries(f"{component.name} with this covariance or its risk_estimate")
-            if known and isinstance(covariance, Correlated) and "risk_estimate" in metrics:
-                self.family.require_correlated_variances("metric risk_estimate under correlated noise")
+            if not white:
+                self.family.require_entries(f"{component.name} with a covariance other than σ²I")
 
     def _check_metric(self, name: str) -> None:
         user, covariance = f"metric {name}", self.observations.covariance
         if self.family is None:
-            if name in _NEED_FAMILY - {"oracle_loss"}:
+            if name in _NEED_FAMILY:
                 raise InputError(f"{user} needs a `family` in its study, such as `family: knn`")
             return
         if name in _NEED_COVARIANCE:
-            self._require_covariance(user, "leave the metric out")
+            self.observations.known_covariance(user, "leave the metric out")
             self.family.require_entries(user)
         if name in _NEED_VARIANCES and isinstance(covariance, Correlated):
             self.family.require_correlated_variances(f"{user} under correlated noise")
         if name in _NEED_NORMS:
             self.family.require_residual_norms(user)
-
-    def _require_covariance(self, user: str, remedy: str) -> None:
-        if self.observations.covariance is None:
-            raise InputError(
-                f"{user} needs the covariance of noise {self.observations.noise_name}, which does not state it. "
-                f"Write `@mcsim.noise(covariance=lambda x: ...)` for its variances or matrix, or {remedy}"
-            )
 
     def members(self) -> Members:
         return self.family.members if self.family else {}
@@ -235,12 +243,15 @@ class Denoising(Task):
         columns = np.ascontiguousarray(estimate.fitted.reshape(block.size, self.n).T)
         squared_error = _squared_errors(columns, self.observations.truth)
         values: Values = {"loss": squared_error / self.n, "error": np.sqrt(squared_error)}
+        if RESULT in metrics:
+            values[RESULT] = columns.T
         if "selected" in metrics and estimate.selected is not None:
             values["selected"] = np.atleast_1d(estimate.selected)
         if "weight" in metrics and (weights := self._weights(estimate)) is not None:
             values["weight"] = np.atleast_2d(weights)
-        if "risk_estimate" in metrics and estimate.risk_estimate:
-            values["risk_estimate"] = np.atleast_1d(estimate.risk_estimate())
+        if "risk_estimate" in metrics and estimate.risk_estimate and _has_unbiased_estimate(method.spec):
+            assert self.observations.covariance
+            values["risk_estimate"] = np.atleast_1d(estimate.risk_estimate(self.observations.covariance))
         return values
 
     def _weights(self, estimate: Estimate) -> Floats | None:
@@ -254,8 +265,6 @@ class Denoising(Task):
         return {name: values.ravel() for name, values in details.items() if values is not None}
 
     def measure(self, block: DenoisingBlock, metrics: Collection[str]) -> Values:
-        if self.family is None:
-            return {}
         losses, covariance = block.fits.distances(self.observations.truth[None]) / self.n, self.observations.covariance
         values = {"oracle_loss": losses.min(axis=1), "member_loss": losses}
         if covariance and "member_risk_estimate" in metrics:
@@ -263,7 +272,8 @@ class Denoising(Task):
         return values
 
     def exact(self, metrics: Collection[str], method: Spec | None) -> dict[str, Array | float]:
-        assert self.family
+        if self.family is None:
+            return {}
         if method is None:
             return {each.name: self._of_members(self.family, each.name) for each in _RISKS if each.name in metrics}
         if method.component.function is not sewa or not _is_known(method.arguments["covariance"]):

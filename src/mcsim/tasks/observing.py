@@ -22,16 +22,17 @@ class Observations:
     """The points `x`, the `truth` f there, and the noise's `covariance`, which a user's noise may leave unknown."""
 
     def __init__(self, seeds: Seeds, n: int, design: Spec, signal: Signal, normalize: bool, noise: Spec) -> None:
-        self.n, self.x = n, _points(design, n, seeds.stream("design", only=("n", "design"))())
+        with design.located():
+            self.n, self.x = n, _points(design, n, seeds.stream("design", only=("n", "design"))())
         self.truth = self._signal(signal, design)
         if normalize:
             self.truth = self.truth / norm_of(float(np.mean(self.truth**2)))
-        self._noise, self.noise_name = build_noise(noise, self.resources()), noise.component.name
+        self._noise, self._noise_name = build_noise(noise, self.resources()), noise.component.name
         self.gaussian = isinstance(self._noise, Noise) and self._noise.gaussian
         self.covariance: Covariance | None = None
         with noise.located():
             if isinstance(self._noise, Sampler):
-                self._noise.draw(seeds.stream("check")(), self.x)
+                self._noise.draw(seeds.stream("check")(), self.x)  # So that a mistake shows before the run.
                 if (declared := self._noise.covariance(self.x)) is not None:
                     self.covariance = as_covariance(declared, n)
             else:
@@ -40,6 +41,15 @@ class Observations:
     def resources(self) -> Mapping[str, Any]:
         """What a component may name. Each gets its own x, so that none can change another's."""
         return {"n": self.n, "x": self.x.copy()}
+
+    def known_covariance(self, user: str, remedy: str) -> Covariance:
+        """Σ, for a `user` that cannot do without it."""
+        if self.covariance is None:
+            raise InputError(
+                f"{user} needs the covariance of noise {self._noise_name}, which does not state it. "
+                f"Write `@mcsim.noise(covariance=lambda x: ...)` for its variances or matrix, or {remedy}"
+            )
+        return self.covariance
 
     def _signal(self, signal: Signal, design: Spec) -> Floats:
         if self.x.ndim > 1 and isinstance(signal, Spec) and signal.component.function.__module__ == signals.__name__:
@@ -83,13 +93,11 @@ def _points(design: Spec, n: int, rng: np.random.Generator) -> Floats:
     try:
         points = np.array(built.draw(rng, n) if isinstance(built, DesignLaw) else built, dtype=float)
     except (TypeError, ValueError):
-        raise InputError(f"design {name} must give an array of numbers, not {built!r:.60}", design.where) from None
+        raise InputError(f"design {name} must give an array of numbers, not {built!r:.60}") from None
     if points.ndim not in (1, 2) or len(points) != n or not points.size:
-        raise InputError(
-            f"design {name} must give n points, of shape ({n},) or ({n}, d), not {points.shape}", design.where
-        )
+        raise InputError(f"design {name} must give n points, of shape ({n},) or ({n}, d), not {points.shape}")
     if not np.isfinite(points).all():
-        raise InputError(f"design {name} gave points that are not finite", design.where)
+        raise InputError(f"design {name} gave points that are not finite")
     return points.ravel() if points.size == n else points
 
 

@@ -83,7 +83,7 @@ def test_lemma_2_is_steins_estimate_with_a_numerical_derivative(case, method, si
 
     jacobian = (fit(y + step * np.eye(N)).fitted - fit(y - step * np.eye(N)).fitted) / (2 * step)
     stein = np.sum((y - fit(y).fitted) ** 2) + 2 * np.trace(sigma @ jacobian) - np.trace(sigma)
-    assert fit(y).risk_estimate() == pytest.approx(stein / N, abs=1e-8)
+    assert fit(y).risk_estimate(sigma) == pytest.approx(stein / N, abs=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -60,10 +60,9 @@ def temperature(covariance: Covariance, beta: float | None, factor: float) -> Fl
 
 
 class Posterior(NamedTuple):
-    """The `weights` (trials, K) of equation (7), and what they were made with."""
+    """The `weights` (trials, K) of equation (7), and their temperature."""
 
     weights: Floats
-    covariance: Covariance
     beta: Floats
 
 
@@ -79,17 +78,20 @@ def _posterior(fits: Fits, given: Covariance | ArrayLike, beta: float | None, fa
             risks = (risks.T - log_prior(fits.family, prior)[:, None] * heat).T
         rates = np.ones((1, fits.columns.shape[1]))
         rates[:, : fits.trials] = 1 / heat
-        return Posterior(_softmin(to_columns(risks), rates).T[: fits.trials], covariance, heat)
+        return Posterior(_softmin(to_columns(risks), rates).T[: fits.trials], heat)
 
     return fits.shared((covariance, beta, factor, prior is None or log_prior(fits.family, prior).tobytes()), compute)
 
 
-def _risk_estimate(fits: Fits, posterior: Posterior, fitted: Floats, symmetrized: bool) -> Floats:
+def _risk_estimate(
+    fits: Fits, posterior: Posterior, fitted: Floats, symmetrized: bool, true_covariance: Covariance | ArrayLike
+) -> Floats:
     """Lemma 2 (trials,): Stein's estimate for f̂ = Σ w_λ B_λy, where B is A or Ã = A + Aᵀ − AᵀA.
 
     As n r̂_λ has the gradient 2(y − Ã_λy), Tr Σ∇f̂ = Σ w_λ (Tr ΣB_λ + (2/β)⟨Ã_λy − Σ w Ãy, Σ(B_λy − f̂)⟩).
     """
-    family, (weights, covariance, beta) = fits.family, posterior
+    family, (weights, beta) = fits.family, posterior
+    covariance = as_covariance(true_covariance, family.n)
     traces = family.traces(covariance)
     if symmetrized:
         traces = 2 * traces - family.variances(covariance)

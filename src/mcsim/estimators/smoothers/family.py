@@ -51,6 +51,10 @@ class Family(ABC, Sharing):
     def apply(self, y: Floats) -> "Fits":
         """`fit` for an array (trials, n) that needs no checking."""
 
+    def set_up(self) -> None:
+        """Do now the work that would wait for first use."""
+        self.shared("set up", lambda: self.apply(np.zeros((1, self.n))).symmetrized_mix(np.zeros((1, len(self)))))
+
     def matrix(self, member: int) -> Floats:
         """A_λ (n, n) for the member at that position."""
         return self.apply(np.eye(self.n)).member(member).T

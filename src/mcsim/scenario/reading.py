@@ -8,6 +8,7 @@ from typing import Any
 from ruamel.yaml.reader import Reader
 
 from mcsim.errors import InputError, Location, unknown
+from mcsim.registry import Component
 from mcsim.scenario.catalogue import Catalogue
 from mcsim.scenario.cells import Context, Trials
 from mcsim.scenario.documents import from_yaml
@@ -35,6 +36,19 @@ def read_scenario(source: Source, studies: Collection[str] = (), trials: float |
         scenario = _read(source, studies, trials, problems)
     problems.raise_if_any()
     return scenario
+
+
+def read_plugins(path: Path) -> list[Component]:
+    """The components of a plugin file, or of the plugins that a scenario lists."""
+    problems, components = Problems(), list[Component]()
+    with problems.collecting():
+        if path.suffix == ".py":
+            plugins: Node | None = Node(path.name, Location(str(path), None, ""))
+        else:
+            plugins = _document(path, problems)[0].mapping("keys, such as `plugins`").get("plugins")
+        components, _ = load_plugins(plugins, path.parent, problems)
+    problems.raise_if_any()
+    return components
 
 
 def _read(source: Source, names: Collection[str], trials: float | str | None, problems: Problems) -> Scenario:

@@ -1,0 +1,71 @@
+"""A replayed trial, in words."""
+
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from mcsim.analysis.labels import cell_label, printable
+from mcsim.store import DONE
+
+_MOST_LINES = 12  # Of one object among the data.
+_OWN_ATTRIBUTES = ("study", "at", "trial", "failures", "warnings")
+
+
+def trial_text(trial: xr.Dataset) -> str:
+    at = f", {cell_label(trial.attrs['at'])}" if trial.attrs["at"] else ""
+    head = [f"Study {trial.attrs['study']}{at}, trial {trial.attrs['trial']}"]
+    with np.printoptions(precision=4, threshold=8, edgeitems=3, linewidth=sys.maxsize):
+        parts = [head, list(_values(trial)), [_table(trial)], *_notices(trial)]
+    lines = "\n\n".join("\n".join(part) for part in parts if part).split("\n")
+    return "\n".join(printable(line) for line in lines)
+
+
+def _values(trial: xr.Dataset) -> Iterator[str]:
+    """The data and all else that is not a method's, but for the description of the family."""
+    values = {name: value for name, value in trial.attrs.items() if name not in _OWN_ATTRIBUTES}
+    for name, variable in trial.data_vars.items():
+        if "estimator" not in variable.dims and not (variable.dims == ("model",) and str(name).startswith("model_")):
+            values[name] = variable.values
+    for name, value in values.items():
+        for label, part in value.items() if isinstance(value, Mapping) else [(None, value)]:
+            yield f"{name}{'' if label is None else f'[{label!r}]'} = {_shown(part)}"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "(" + ", ".join(map(_shown, value)) + ")"
+    if isinstance(value, np.ndarray) and value.ndim:
+        return f"{' '.join(np.array2string(value).split())}, shape {value.shape}"
+    lines = [line[:200] for line in str(value).splitlines()]
+    return "\n    ".join(lines[:_MOST_LINES] + ["..."] * (len(lines) > _MOST_LINES))
+
+
+def _table(trial: xr.Dataset) -> str:
+    """A row for each method. The selected member is shown by its parameters too."""
+    columns = {name: values.values for name, values in trial.data_vars.items() if values.dims == ("estimator",)}
+    status = np.where(columns.pop("status") == DONE, "done", "failed")
+    table = pd.DataFrame({"status": status, **columns}, index=[printable(label) for label in trial.estimator.values])
+    if "selected" in columns and "model" in trial.dims:
+        table["member"] = [_member(trial, position) for position in columns["selected"]]
+    return table.to_string(float_format="{:.6g}".format, na_rep="-")
+
+
+def _member(trial: xr.Dataset, position: float) -> str:
+    if np.isnan(position):
+        return "-"
+    names = [str(name) for name, values in trial.data_vars.items() if values.dims == ("model",)]
+    member = {name[len("model_") :]: trial[name].values[int(position)] for name in names if name.startswith("model_")}
+    shown = {name: f"{value:.6g}" if isinstance(value, float) else str(value) for name, value in member.items()}
+    return ", ".join(f"{name}={value}" for name, value in shown.items() if value not in ("nan", ""))
+
+
+def _notices(trial: xr.Dataset) -> Iterator[list[str]]:
+    for label, failure in trial.attrs["failures"].items():
+        first, _, rest = failure.partition("\n")
+        yield [f"{label} failed: {first}", *([textwrap.indent(rest, "  ")] if rest else [])]
+    yield [f"{label} warned: {text}" for label, texts in trial.attrs["warnings"].items() for text in texts]

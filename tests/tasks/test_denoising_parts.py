@@ -179,6 +179,7 @@ CORRELATED = {"noise": {"type": "gaussian", "ar1": 0.5}}
         ({"methods": [{"type": "ewa", "prior": [1, 2]}]}, "prior: has 2 weights, but family knn has 6 members"),
         ({"methods": [{"type": "ewa", "prior": "1 / bandwidth"}]}, "family knn: unknown name 'bandwidth'"),
         ({"methods": [{"type": "ewa", "prior": "3 - k"}]}, "is -1 for member 3 of family knn"),
+        ({"grid": {"k": [3]}, "methods": [{"type": "ewa", "prior": "1 / k"}]}, "rename the factor"),
         ({"methods": ["member"]}, "which of the 6 members of family knn"),
         ({"methods": [{"type": "member", "where": "k > 4"}]}, "one member of family knn, but holds for 2"),
         ({"methods": ["gcv"], "family": {"type": "knn", "k": 1}}, "gcv needs a member with Tr A < n, and family knn"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from functools import partial
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -104,10 +104,15 @@ class DenoisingBlock(Block):
     @property
     def covariance(self) -> Covariance:
         source = self._method and self._method.arguments["covariance"]
-        if source is None or _is_known(source):
+        if source is None:
             return self.task.observations.known_covariance("a metric that names it", "leave the metric out")
-        resources = {"n": self.n, "x": self.x, "y": self.y, "replicated": self._replicated}
-        return self._work.shared(source.key, lambda: cast(Covariance, source.build(resources)))
+        return self._work.shared(source.key, lambda: self._covariance_from(source))
+
+    def _covariance_from(self, source: Spec) -> Covariance:
+        component, true = source.component, self.task.observations.covariance
+        handed = {"x": self.x, "y": self.y, "replicated": self._replicated, "true_covariance": true}
+        covariance: Covariance = component.function(*(handed[name] for name in component.needs), **source.arguments)
+        return covariance
 
     def plain(self, name: str, *, batched: bool) -> Any:
         """Σ is a matrix, and for a batched function an estimate of it is (trials, n, n)."""

@@ -150,6 +150,16 @@ def test_q_aggregation_with_more_members_than_points(n, members, variance, seed)
     assert_q_optimal(matrices, ys, variance * np.eye(n), sm.q_aggregation(sm.from_matrices(matrices).fit(ys), variance))
 
 
+def test_q_aggregation_meets_the_inequality_behind_its_oracle_bound(case):
+    """In every trial ‖f̂ − f‖² ≤ ‖A_k y − f‖² + max_j (Δ_jk − ½‖A_j y − A_k y‖²), where Δ_jk has mean zero."""
+    (family, matrices), f = case, np.sin(6 * X)
+    for y, fitted in zip(Y, sm.q_aggregation(family.fit(Y), 0.16).fitted, strict=True):
+        each = matrices @ y
+        centred = 2 * each @ (y - f) - 2 * 0.16 * np.einsum("kii->k", matrices)
+        margins = centred[:, None] - centred - ((each[:, None] - each) ** 2).sum(axis=2) / 2
+        assert np.sum((fitted - f) ** 2) <= np.min(((each - f) ** 2).sum(axis=1) + margins.max(axis=0)) + 1e-9
+
+
 def test_differences_follow_the_order_of_x():
     expected = (np.diff(Y[:, np.argsort(X)]) ** 2).sum(axis=1) / (2 * (N - 1))
     np.testing.assert_allclose(sm.differences(X, Y).variance, expected)

@@ -114,6 +114,33 @@ class OperatorFits(Fits):
         return term.T[: self.trials]
 
 
+class Projections(Operators):
+    """Orthogonal projections, for which AᵀA = Aᵀ = A."""
+
+    def apply(self, y: Floats) -> Fits:
+        return ProjectionFits(self, y)
+
+    def column_squares(self) -> Floats:
+        return self.diagonals()
+
+    def correlated_variances(self, covariance: Correlated) -> Floats:
+        return self.traces(covariance)
+
+    def residual_norms(self) -> Floats:
+        return (self.degrees() < self.n - 0.5).astype(float)
+
+    def require_correlated_variances(self, user: str) -> None:
+        """They are the traces."""
+
+    def require_residual_norms(self, user: str) -> None:
+        """They cost nothing."""
+
+
+class ProjectionFits(OperatorFits):
+    def symmetrized_mix(self, weights: Floats) -> Floats:
+        return self.mix(weights)
+
+
 @kernel
 def scaled_distances(fitted: Floats, target: Floats, scales: Floats) -> Floats:
     """Σ_i (scales_λi (target_i − fitted_λi))² (K, trials), from (K, n, trials), (n, trials) and (K, n)."""

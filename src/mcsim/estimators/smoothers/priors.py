@@ -10,7 +10,7 @@ from mcsim.errors import InputError
 from mcsim.estimators.smoothers.family import Family
 from mcsim.formula import Formula, parse
 
-Prior = Sequence[float] | Formula | None
+Prior = Sequence[float] | Formula | str | None
 """A weight for each member, or a formula of their parameters such as `1 / k ** 2`. None is uniform."""
 
 
@@ -34,14 +34,20 @@ def over_members(family: Family, formula: Formula | str, key: str) -> Floats:
     return values
 
 
-def log_prior(family: Family, prior: Prior | str) -> Floats:
+def log_prior(family: Family, prior: Prior) -> Floats:
     """log π (K,), with π scaled to sum to 1."""
     written = prior if prior is None or isinstance(prior, Formula | str) else tuple(prior)
     return family.shared(("prior", written), lambda: _log_prior(family, written))
 
 
-def _log_prior(family: Family, prior: Prior | str) -> Floats:
+def _log_prior(family: Family, prior: Prior) -> Floats:
     if isinstance(prior, Formula | str):
+        if isinstance(prior, Formula) and not prior.names and prior.canonical != 1:
+            raise InputError(
+                f"does not depend on the members of family {family.name}. If a factor has the name of one of their "
+                "parameters, rename the factor",
+                key="prior",
+            )
         weights = over_members(family, prior, "prior")
     else:
         weights = np.ones(len(family)) if prior is None else np.array(prior, dtype=float)

@@ -10,7 +10,7 @@ from mcsim.arrays import Floats, Ints
 from mcsim.estimators.members import Members
 from mcsim.estimators.smoothers.family import Family
 from mcsim.estimators.smoothers.limits import require_memory, require_time
-from mcsim.estimators.smoothers.operators import Operators, require_room_for_fits
+from mcsim.estimators.smoothers.operators import Projections, require_room_for_fits
 from mcsim.estimators.smoothers.points import choices, counts, in_unit_interval, on_a_line, positive
 from mcsim.estimators.smoothers.spectral import Basis, Spectral, Stored
 from mcsim.estimators.smoothers.unions import union
@@ -113,4 +113,4 @@ def _bins(x: Floats, dimensions: Ints) -> Family:
     require_room_for_fits("projection", len(dimensions), len(x), "dimension")
     numbers = (np.minimum(np.floor(x * bins * (1 + 1e-14)), bins - 1) for bins in dimensions)
     windows = [Window(Points(number[:, None]), "rectangular", 0.5, 2) for number in numbers]
-    return Operators(windows, {"dimension": dimensions}, {"family": "projection", "basis": "piecewise_constant"})
+    return Projections(windows, {"dimension": dimensions}, {"family": "projection", "basis": "piecewise_constant"})

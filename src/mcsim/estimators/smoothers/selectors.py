@@ -85,12 +85,14 @@ def _position(family: Family, position: int | None, where: Formula | str | None)
     return position or 0
 
 
-def _check_member(family: Family, position: int | None, where: Formula | None) -> None:
+def _check_member(family: Family, position: int | None, where: Formula | str | None) -> None:
     _position(family, position, where)
 
 
 @method(tasks=("denoising",), batched=True, exclusive=("position", "where"), check=_check_member)
-def member(fits: Fits, *, position: Annotated[int, Ge(0)] | None = None, where: Formula | None = None) -> Estimate:
+def member(
+    fits: Fits, *, position: Annotated[int, Ge(0)] | None = None, where: Formula | str | None = None
+) -> Estimate:
     """One fixed member: the one at that `position` from 0, or the one `where` a condition such as `k == 5` holds."""
     chosen, weights = _position(fits.family, position, where), np.zeros((fits.trials, len(fits.family)))
     weights[:, chosen] = 1

@@ -103,6 +103,7 @@ def test_other_columns_may_hold_anything():
         (b"PK\x03\x04\x14\x00\x06\x00", None, "Save it as CSV"),
         (npy([{}], allow_pickle=True), None, "Python objects"),
         (npy([1.0, 2])[:-3], None, "cut short"),
+        pytest.param("\n" * 1_100_001, None, "1,100,000 lines", id="long"),
         (npy([1j]), None, "real numbers"),
         (npy([1, np.nan]), None, "'nan'"),
     ],

@@ -118,7 +118,7 @@ FILES = {
     "zarr's own": (study_text().replace("  s:", "  zarr.json:"), "a study's name"),
     "Windows' own": (study_text().replace("  s:", "  aux:"), "a study's name"),
     "Latin-1": ("# é\n".encode("latin-1"), "Save it as UTF-8"),
-    "large": (b"#" * (256 * 1024 + 1), "larger than the limit"),
+    "large": (b"#" * (128 * 1024 + 1), "larger than the limit"),
     "deep": ("a: " + "[" * 60 + "]" * 60, "more than 50 levels"),
     "very deep": ("- " * 5000, "more than 50 levels"),
     "circular": ("a: &a [*a]", "contains itself"),

@@ -17,8 +17,9 @@ from mcsim.arrays import Floats
 from mcsim.errors import InputError
 
 MAX_VALUES = 5_000_000
-MAX_ROWS = 1_000_000
+MAX_LINES = 1_100_000  # A spreadsheet has fewer.
 
+_TOO_LARGE = f"has more than the {MAX_LINES:,} lines or {MAX_VALUES:,} cells that a data file may have"
 _SAMPLE = 100  # Lines that decide the separator.
 _SEPARATORS = "\t;|, "  # The later ones also occur inside the cells of files that use the earlier.
 _MISSING = re.compile(r"n/?a|null|none|[-.?]|#[A-Z/0]+[!?]|#N/A", re.IGNORECASE)
@@ -57,6 +58,8 @@ def read_sheet(content: bytes) -> Sheet:
     text = content.decode(json.detect_encoding(content), errors="replace").replace("−", "-")
     if "\0" in text:
         raise InputError("is neither text nor .npy. Save it as CSV")
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise InputError(_TOO_LARGE)
     try:
         separator = _separator(text)
         header, rows = _table(_limited(_rows(text, separator)))
@@ -94,8 +97,8 @@ def _limited(rows: Iterator[Row]) -> list[Row]:
     kept: list[Row] = []
     count = 0
     for row in rows:
-        if (count := count + len(row[1])) > MAX_VALUES or len(kept) > MAX_ROWS:
-            raise InputError(f"has more than the {MAX_ROWS:,} rows or {MAX_VALUES:,} values that a data file may have")
+        if (count := count + len(row[1])) > MAX_VALUES:
+            raise InputError(_TOO_LARGE)
         kept.append(row)
     return kept
 
@@ -130,7 +133,7 @@ def _table(rows: list[Row]) -> tuple[list[str], list[Row]]:
     header, rows = _split_header(rows)
     width = len(header) or mode(len(cells) for _, cells in rows)
     if width * len(rows) > MAX_VALUES:
-        raise InputError(f"has more than the {MAX_VALUES:,} values that a data file may have, with its empty cells")
+        raise InputError(_TOO_LARGE)
     for line, cells in rows:
         if len(cells) > width:
             problem = f"has {len(cells)} cells on line {line}, but {width} column(s)"

@@ -6,7 +6,7 @@ from mcsim.errors import InputError, nearest
 from mcsim.registry import File, canonical
 from mcsim.scenario.nodes import Node
 
-MAX_SCENARIO_BYTES = 256 << 10
+MAX_SCENARIO_BYTES = 128 << 10
 MAX_DATA_BYTES = 32 << 20  # Such a file travels to a worker with every task.
 
 

@@ -1,6 +1,5 @@
-"""Reading a value as the type that a signature declares for it, or as it is written where none is declared."""
+"""Reading a value as the type that a signature declares for it."""
 
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,21 +12,18 @@ import numpy as np
 from mcsim.arrays import Array
 from mcsim.data.copies import LOCAL_COPY
 from mcsim.errors import InputError, shown, unknown
-from mcsim.formula import parse
 from mcsim.registry import AtMost, File, Spec
 from mcsim.scenario.annotations import BOUNDS, Declared, Form, declared
 from mcsim.scenario.files import Files
 from mcsim.scenario.nodes import Node, Tally
 from mcsim.scenario.ranges import MAX_RANGE, expand, is_range
 from mcsim.scenario.scope import Scope, rounded
+from mcsim.scenario.untyped import has_point, is_arithmetic, level_named, mentions_variables, scalar
 
 MAX_VALUES = 3 * MAX_RANGE
 """In one method, or in the other keys of a cell, once ranges and `$name` are written out."""
 
 _TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
-_CODE = re.compile(r"[-+]?[\d_.]+(e[-+]?\d+)?|\d+(-\d+)+|\d+/\d+/\d+|pi|true|false", re.IGNORECASE)
-"""Text that would pass for a formula, and is more likely a label, a date or a word: "007", 1-3, 2024-10-11, pi."""
-
 _NUMERIC = {Form.INTEGER, Form.NUMBER, Form.CURVE, Form.FORMULA}
 _TEXTUAL = {Form.TEXT, Form.CHOICE, Form.FILE, Form.PATH, Form.COMPONENT, Form.CURVE, Form.FORMULA}
 _SEVERAL = {Form.LIST, Form.TUPLE, Form.ARRAY}
@@ -105,7 +101,7 @@ class TypedReader:
         if isinstance(node.value, Enum) and type(node.value) is kind.base:
             return node.value
         written = [node.text or str(node.value)]
-        if self._mentions_variables(node):
+        if mentions_variables(node, self.scope):
             written.append(str(self.untyped(node)))
         for text in written:
             for fold in str, str.casefold:
@@ -146,8 +142,7 @@ class TypedReader:
         return tuple(map(self.read, node.items(), kind.arguments))
 
     def _array(self, node: Node, kind: Declared) -> Array:
-        scalar = (*get_args(kind.argument(1)), float)[0]
-        form = declared(scalar).form
+        form = declared((*get_args(kind.argument(1)), float)[0]).form  # NDArray[T] is ndarray[shape, dtype[T]].
         dtype = {Form.INTEGER: int, Form.BOOLEAN: bool}.get(form, float)
         nested = any(isinstance(self.scope.follow(item).value, list) for item in node.items())
         try:
@@ -175,7 +170,7 @@ class TypedReader:
         suited = suited or [member for member in members if member.form is not Form.MAPPING] or members
         first = {Form.CHOICE}
         if Form.TEXT not in forms:
-            first.add(Form.NUMBER if _has_point(node) else Form.INTEGER)
+            first.add(Form.NUMBER if has_point(node) else Form.INTEGER)
         errors = []
         for member in sorted(suited, key=lambda member: member.form not in first):
             try:
@@ -196,62 +191,25 @@ class TypedReader:
             return {Form.BOOLEAN, Form.CHOICE}
         if isinstance(node.value, str) and node.value in self.scope.variables:
             return _NUMERIC | _TEXTUAL
-        if isinstance(node.value, int | float) or self._computes(node):
+        if isinstance(node.value, int | float) or is_arithmetic(node, self.scope):
             return _NUMERIC | {Form.CHOICE}
         return _TEXTUAL
 
     def untyped(self, node: Node, like: object = None) -> Any:
         """What is written, with formulas and ranges worked out. `like` is the parameter's default, if it has one."""
-        node = self.scope.follow(node)
-        if isinstance(like, Enum | PurePath) and node.value is not None:
+        node = level_named(self.scope.follow(node), self.scope, like)
+        if node.value is None:
+            return None
+        if isinstance(like, Enum | PurePath) or (isinstance(like, bool) and self._is_truth(node)):
             return self.read(node, type(like))
         if isinstance(node.value, list) or is_range(node):
-            kind = type(like) if type(like) in (tuple, np.ndarray) else list
-            return self.read(node, kind) if is_range(node) or kind is np.ndarray else self._items(node, kind)
+            return self.read(node, type(like) if type(like) in (tuple, np.ndarray) else list)
         if isinstance(node.value, dict):
             return self.read(node, dict)
-        if isinstance(node.value, Path):
-            return self._path(node)
-        if isinstance(node.value, str):
-            return self._untyped_text(node, like)
-        return _as_written(node, like) if type(node.value) in (int, float) else node.value
+        return self._path(node) if isinstance(node.value, Path) else scalar(node, self.scope, like)
 
-    def _items(self, node: Node, kind: Any) -> Any:
-        return kind(self.read(item, Any) for item in node.value)
-
-    def _untyped_text(self, node: Node, like: object) -> Any:
-        text = node.value
-        if isinstance(like, bool) and (text.lower() in _TRUTHS or self.scope.is_formula(node)):
-            return self._boolean(node)
-        if text in self.scope.variables and not isinstance(like, str):
-            if node.quoted and type(like) not in (int, float):
-                remedy = f"Write ${text} for its value, or annotate the parameter as str for the text"
-                raise node.error(f"may be the text {text!r}, or stand for {text}. {remedy}")
-            level = self.scope.follow(self.scope.lookup(text))
-            if isinstance(level.value, str) and not self._computes(level):
-                return level.value
-            return self.read(level, Any) if isinstance(level.value, list | dict) else self.untyped(level, like)
-        if type(like) in (int, float) and not (node.quoted and not self.scope.is_formula(node)):
-            try:
-                return self._computed(node, like)
-            except InputError as error:
-                hint = " Its default is a number: to give it text, annotate it as `float | str`."
-                raise InputError(error.message.rstrip(".") + "." + hint, error.where) from None
-        if self._computes(node) and (self._mentions_variables(node) or not isinstance(like, str)):
-            return self._computed(node, like)
-        return text
-
-    def _computed(self, node: Node, like: object) -> float:
-        return _as_written(Node(self.scope.number(node), node.where, text=""), like)
-
-    def _computes(self, node: Node) -> bool:
-        """Whether text is plainly arithmetic: on variables, or else on numbers and without quotes."""
-        if not self.scope.is_formula(node) or node.value in self.scope.variables:
-            return False
-        return self._mentions_variables(node) or not (node.quoted or _CODE.fullmatch(node.value))
-
-    def _mentions_variables(self, node: Node) -> bool:
-        return self.scope.is_formula(node) and bool(parse(node.value).names)
+    def _is_truth(self, node: Node) -> bool:
+        return isinstance(node.value, str) and (node.value.lower() in _TRUTHS or self.scope.is_formula(node))
 
 
 def _text(node: Node) -> str:
@@ -259,20 +217,6 @@ def _text(node: Node) -> str:
     if not isinstance(node.value, str | int | float | PurePath):
         raise node.error(f"must be text, not {node.describe()}")
     return node.text or str(node.value)
-
-
-def _has_point(node: Node) -> bool:
-    """Whether it is written as a float, as 1.0 is. 1e4, and the result of a formula, may be integers."""
-    return isinstance(node.value, float) and (node.text is None or "." in node.text)
-
-
-def _as_written(node: Node, like: object) -> float:
-    """A number takes the type of the default where that loses nothing."""
-    if isinstance(like, float) and abs(node.value) < 2**53:
-        return float(node.value)
-    whole = isinstance(node.value, float) and math.isfinite(node.value) and isinstance(rounded(node.value), int)
-    exact = whole and math.isclose(node.value, rounded(node.value), rel_tol=1e-14)
-    return rounded(node.value) if exact and (type(like) is int or not _has_point(node)) else node.value
 
 
 def _validated(node: Node, value: Any, annotation: Any) -> Any:

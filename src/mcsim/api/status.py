@@ -69,10 +69,14 @@ def _replay_command(study: StudyState, state: SlotState, trial: int) -> str:
     at = dict(zip(study.factors, state.slot.levels, strict=True))
     if study.scenario is None:
         return f"mcsim.replay(scenario, {study.name!r}, at={at!r}, trial={trial})"
-    levels = [word for factor, level in at.items() for word in ("--at", f"{factor}={level}")]
-    return shlex.join(
-        ["python", "-m", "mcsim", "replay", study.scenario, "--study", study.name, *levels, "--trial", str(trial)]
-    )
+    options = [("study", study.name), *(("at", f"{factor}={level}") for factor, level in at.items())]
+    options += [("method", state.slot.estimator)] if state.slot.estimator is not None else []
+    words = [
+        word
+        for name, value in options
+        for word in ([f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value])
+    ]
+    return shlex.join(["python", "-m", "mcsim", "replay", study.scenario, *words, "--trial", str(trial)])
 
 
 def _warnings(study: StudyState) -> Iterator[str]:

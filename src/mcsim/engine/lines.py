@@ -1,6 +1,7 @@
 """The trials still to be computed on one setup, and what becomes of their results."""
 
 import operator
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
@@ -57,6 +58,7 @@ class Line:
         self.step, self.models = cell.block_size if batched else 1, cell.models
         self.demands: dict[str, Demand] = {}
         self.cost: float | None = None
+        self.warnings: Counter[tuple[str | None, str]] = Counter()
         self.builtin = Piece(self.setup, (), study.metrics, 0, 0).builtin
 
     def want(self, slot: Slot, method: Spec | None, trials: Ranges) -> None:
@@ -158,6 +160,7 @@ class Line:
                     failed |= failing
             for text, count in result.warnings.items():
                 record.warnings[text] = record.warnings.get(text, 0) + count
+                self.warnings[slot.estimator, text] += count
             self.stored.touch(slot)
         for run in trials:
             rows = slice(run.start - result.start, run.stop - result.start)

@@ -1,6 +1,7 @@
 """A run from end to end: lock the store, refuse changed definitions, compute what is missing, and save it."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -20,6 +21,7 @@ from mcsim.scenario import Scenario, Study
 from mcsim.store import Address, StoreWriter, StudyWriter
 
 _SAVE_EVERY = 1.5  # Seconds
+_MOST_WARNINGS = 10
 
 
 class Session:
@@ -29,13 +31,16 @@ class Session:
         self._store, self._where, self._reporter, self._stack = store, where, reporter, stack
         self._check_interrupts = stack.enter_context(deferred_interrupts())
         self._saved = time.monotonic()
+        self._warnings: Counter[tuple[str, str | None, str]] = Counter()
         self._studies: dict[str, StudyWriter] = {}
 
     @classmethod
     @contextmanager
     def opened(cls, address: Address, where: Where, reporter: Reporter) -> Iterator["Session"]:
         with StoreWriter.opened(address) as store, ExitStack() as stack:
-            yield cls(store, where, reporter, stack)
+            session = cls(store, where, reporter, stack)
+            yield session
+            session._report_warnings()
 
     @cached_property
     def _dispatcher(self) -> Dispatcher:
@@ -107,6 +112,12 @@ class Session:
                     self._store.flush()
                 raise
             self._store.flush()
+        for line in lines:
+            self._warnings.update({(line.study.name, *key): count for key, count in line.warnings.items()})
+
+    def _report_warnings(self) -> None:
+        for (study, label, text), count in self._warnings.most_common(_MOST_WARNINGS):
+            self._reporter.notice(f"{study}: {label or 'the data'} warned {count:,} time(s): {text}")
 
     def stored(self, study: Study) -> StudyWriter:
         return self._studies[study.name]

@@ -6,11 +6,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import cloudpickle
-
 from mcsim.engine import sandbox
 from mcsim.engine.environment import numerical_versions, one_blas_thread
 from mcsim.errors import RunError
+from mcsim.registry import portable
 from mcsim.tasks.outcomes import Outcome
 from mcsim.tasks.simulation import Piece, simulate
 
@@ -24,7 +23,8 @@ class Parcel:
 
     @classmethod
     def of(cls, piece: Piece) -> "Parcel":
-        return cls(cloudpickle.dumps(piece), piece.builtin)
+        builtin = piece.builtin
+        return cls(pickle.dumps(piece) if builtin else portable.dumps(piece), builtin)
 
     def run(self, run: str, seconds: float) -> Outcome:
         """Simulate what can be begun in that many seconds."""

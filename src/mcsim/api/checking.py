@@ -1,0 +1,101 @@
+"""Trying a scenario out: a few trials of some cells, and what the whole would cost."""
+
+import time
+import uuid
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from mcsim.analysis.labels import printable
+from mcsim.api.precision import check_targets
+from mcsim.engine import sandbox
+from mcsim.engine.environment import single_threaded
+from mcsim.engine.worker import Parcel
+from mcsim.scenario import Cell, Source, Study, read_scenario
+from mcsim.scenario.limits import in_units, stored_bytes
+from mcsim.tasks.checks import check_batched
+from mcsim.tasks.outcomes import Cause
+from mcsim.tasks.simulation import Piece
+
+_MOST_CELLS = 60
+_SECONDS = 10  # For each study: no further cell is tried after that.
+_SINGLE_TRIALS = 3
+
+
+@dataclass
+class Checked:
+    """`seconds` is what each tried cell would take on one core. `broken` methods raised in every trial of a cell."""
+
+    study: Study
+    seconds: list[float] = field(default_factory=list)
+    failures: dict[tuple[str, str], tuple[Cell, Cause]] = field(default_factory=dict)
+    broken: set[str] = field(default_factory=set)
+
+    def report(self) -> str:
+        study, cells = self.study, [cell for cell in self.study.cells if cell.setup]
+        trials, seconds = sum(cell.trials for cell in cells), float(np.mean(self.seconds)) * len(cells)
+        further = ", and more to reach its precision" if any(cell.precision for cell in cells) else ""
+        lines = [
+            f"{study.name}: {len(cells):,} cell(s), {len(study.estimators)} method(s), {trials:,} trials{further}",
+            f"  Time: about {_duration(seconds)} on one core, and {_duration(seconds / CPU_COUNT)} on this machine's "
+            f"{CPU_COUNT} (from {len(self.seconds)} cell(s))",
+            f"  Store: about {in_units(stored_bytes(study))}",
+        ]
+        for (label, _), (cell, cause) in self.failures.items():
+            lines.append(f"  {label} failed{f' at {cell.label}' if cell.levels else ''}: {cause.error}")
+            lines += [f"    {line}" for line in cause.traceback.splitlines() if cause.bug]
+        return "\n".join(map(printable, lines))
+
+
+def check(source: Source, studies: Collection[str] = (), trials: str | None = None) -> Iterator[Checked]:
+    """Validate the scenario, then try each study. Nothing is written."""
+    run = uuid.uuid4().hex
+    try:
+        with single_threaded():
+            scenario = read_scenario(source, studies, trials)
+            check_targets(scenario)
+            for study in scenario.studies:
+                yield _try_study(study, run)
+    finally:
+        sandbox.end_run(run)
+
+
+def _try_study(study: Study, run: str) -> Checked:
+    checked, cells = Checked(study), [cell for cell in study.cells if cell.setup]
+    deadline = time.perf_counter() + _SECONDS
+    for position in np.random.default_rng(0).permutation(len(cells))[:_MOST_CELLS]:
+        checked.seconds.append(_try_cell(checked, cells[position], run))
+        if time.perf_counter() > deadline:
+            break
+    return checked
+
+
+def _try_cell(checked: Checked, cell: Cell, run: str) -> float:
+    assert cell.setup
+    study, seconds = checked.study, 0.0
+    for batched, count in (True, cell.block_size), (False, _SINGLE_TRIALS):
+        methods = {label: spec for label, spec in cell.methods.items() if spec.component.batched == batched}
+        metrics = tuple(metric for metric in study.metrics if batched or not metric.shared)
+        if not methods and not any(metric.shared for metric in metrics):
+            continue
+        piece = Piece(cell.setup, tuple(methods.values()), metrics, 0, count, study.open_metrics)
+        outcome = Parcel.of(piece).run(run, 1)
+        for label, result in zip(methods, outcome.results, strict=True):
+            for kind, (cause, _) in result.failures.items():
+                checked.failures.setdefault((label, kind), (cell, cause))
+            if sum(len(trials) for cause, trials in result.failures.values() if cause.bug) == result.count:
+                checked.broken.add(label)
+        if outcome.seconds < 1 or not checked.seconds:  # The first time round includes compiling and setting up.
+            outcome = Parcel.of(piece).run(run, 0.5)
+        seconds += outcome.seconds / outcome.stop * cell.trials
+    if not checked.broken:
+        check_batched(cell.setup, list(cell.methods.values()), study.metrics)
+    return seconds
+
+
+def _duration(seconds: float) -> str:
+    units = [(86400 * 2, 86400, "days"), (5400, 3600, "hours"), (90, 60, "minutes"), (0, 1, "s")]
+    size, unit = next((size, unit) for least, size, unit in units if seconds >= least)
+    return f"{float(f'{seconds / size:.2g}'):g} {unit}"

@@ -186,7 +186,7 @@ def test_only_a_value_other_than_the_default_counts_in_the_definition():
 
 @pytest.mark.parametrize(
     ("annotation", "default", "text"),
-    [(Path, NONE, "my data/é.txt"), (Path | None, None, r"my data\é.txt"), (NONE, Path("my data/é.txt"), "")],
+    [(str | Path, NONE, "my data/é.txt"), (Path | None, None, r"my data\é.txt"), (NONE, Path("my data/é.txt"), "")],
 )
 def test_a_path_is_relative_to_the_scenario_and_counts_by_content(annotation, default, text, tmp_path):
     (tmp_path / "my data").mkdir()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import product
 from pathlib import Path, PurePath
 from typing import Annotated, Any, get_args
 
@@ -100,17 +101,13 @@ class TypedReader:
     def _choice(self, node: Node, kind: Declared) -> Any:
         if isinstance(node.value, Enum) and type(node.value) is kind.base:
             return node.value
-        written = [node.text or str(node.value)]
+        written = [node.text, str(node.value)]
         if mentions_variables(node, self.scope):
             written.append(str(self.untyped(node)))
-        for text in written:
-            for fold in str, str.casefold:
-                for spelling, value in kind.choices:
-                    if fold(str(spelling)) == fold(text) or (type(spelling), spelling) == (
-                        type(node.value),
-                        node.value,
-                    ):
-                        return value
+        for text, fold in product(filter(None, written), [str, str.casefold]):
+            for spelling, value in kind.choices:
+                if fold(str(spelling)) == fold(text):
+                    return value
         raise node.error(unknown("choice", node.plain(), [spelling for spelling, _ in kind.choices]))
 
     def _path(self, node: Node) -> Spec:
@@ -166,6 +163,8 @@ class TypedReader:
     def _either(self, node: Node, members: list[Declared]) -> Any:
         """The first member that fits, among those that suit the way in which the value is written."""
         forms = self._suitable(node) | {Form.ANY, Form.OTHER, Form.UNION}
+        if any(member.form is Form.PATH for member in members):
+            forms.discard(Form.TEXT)  # `str | Path` is a path, and as text it would not count by its content.
         suited = [member for member in members if member.form in forms]
         suited = suited or [member for member in members if member.form is not Form.MAPPING] or members
         first = {Form.CHOICE}

@@ -1,79 +1,35 @@
 """`task: regression`: estimate s from i.i.d. pairs with Y = s(X) + σ(X)ε (Arlot 2011)."""
 
-import json
 from collections.abc import Collection
-from functools import lru_cache
-from typing import Annotated, Any, Self
+from typing import Annotated
 
 import numpy as np
 from annotated_types import Ge
 
-from mcsim.arrays import Floats
-from mcsim.data.quadrature import integrate
+from mcsim.arrays import Floats, Function
+from mcsim.data.noise import Noise, build_noise
 from mcsim.errors import InputError
-from mcsim.estimators.members import Members
 from mcsim.estimators.regression import Population, RegressogramFits, Regressograms
 from mcsim.estimators.selection import ByPiece
-from mcsim.lazy import lazy
-from mcsim.registry import Component, Default, Kind, NonNegative, Parameter, Spec, build
-from mcsim.tasks.base import Block, Method, Metric, Signal, Task, Values, block_size, norm_of, signal_values
+from mcsim.registry import Default, Kind, Spec
+from mcsim.tasks.base import Block, Metric, Signal, norm_of
 from mcsim.tasks.seeds import Seeds
+from mcsim.tasks.selection import METRICS, RISK, Families, SelectionBlock
+from mcsim.tasks.supervised import RandomDesign, Supervised
 
 
-@lru_cache(maxsize=1024)
-def _without_factor(key: str) -> str:
-    return json.dumps({name: value for name, value in json.loads(key).items() if name != "factor"})
-
-
-class RegressionBlock(Block):
-    per_trial = frozenset({"x", "y"})
-
-    def __init__(self, task: "Regression", first: int, x: Floats, y: Floats) -> None:
-        self.task, self.first, self.size, self.x, self.y = task, first, len(y), x, y
-        self.n, self.family, self.population = task.n, task.family, task.population
-        self._penalties: dict[str, ByPiece | Floats] = {}
-
-    @lazy
-    def fits(self) -> RegressogramFits:
-        return self.family.fit(self.x, self.y)
-
-    @lazy
-    def losses(self) -> ByPiece:
-        return self.population.loss(self.fits)
-
-    def penalty(self, method: Method) -> ByPiece | Floats:
-        """The method's penalty before its `factor`. Methods that differ only in that share it."""
-        if "rng" in method.spec.component.needs:
-            return method.run(self)  # type: ignore[no-any-return]
-        key = _without_factor(method.spec.key)
-        if key not in self._penalties:
-            self._penalties[key] = method.run(self)
-        return self._penalties[key]
-
-    def where_admissible(self, quantity: ByPiece | Floats) -> Floats:
-        """Values (trials, models), NaN where the model is not admissible."""
-        by_model = self.family.partitions.by_model
-        return np.where(by_model(self.fits.barrier) == 0, by_model(quantity), np.nan)
-
-    def take(self, trial: int) -> Self:
-        rows = slice(trial - self.first, trial - self.first + 1)
-        return type(self)(self.task, trial, self.x[rows], self.y[rows])
-
-    def data(self) -> dict[str, Any]:
-        return {"x": self.x[0], "y": self.y[0], "truth": self.task.signal(self.x[0])}
-
-
-class Regression(Task):
+class Regression(Supervised):
     name = "regression"
     data_keys = ("n", "design", "signal", "normalize", "noise")
-    method_kinds = ("penalty",)
-    handed = frozenset({"n", "x", "y", "family", "fits", "population"})
+    family_type = Regressograms
     metrics = (
-        Metric("loss", "E(ŝ(X) − s(X))², exactly"),
-        Metric("oracle_loss", "the least loss of any admissible model in that trial", shared=True),
-        Metric("selected", "the position of the selected model"),
-        Metric("penalty", "each model's penalty, with the method's factor", per_model=True),
+        Metric("loss", "E(ŝ(X) − s(X))²"),
+        *METRICS,
+        RISK,
         Metric("ideal_penalty", "each model's p₁ + p₂", shared=True, per_model=True),
+        Metric("p1", "each model's Σ p_λ (β̂_λ − β_λ)²", shared=True, per_model=True),
+        Metric("p2", "each model's Σ p̂_λ (β̂_λ − β_λ)²", shared=True, per_model=True),
+        Metric("delta", "each model's (P_n − P) γ(s_m)", shared=True, per_model=True),
     )
 
     def __init__(
@@ -83,70 +39,80 @@ class Regression(Task):
         n: Annotated[int, Ge(2)],
         signal: Signal,
         normalize: bool = False,
-        design: Annotated[Spec, Kind("design"), Default("uniform")],
+        design: RandomDesign,
         noise: Annotated[Spec, Kind("noise"), Default("gaussian")],
-        family: Annotated[list[Annotated[Spec, Kind("family")]], Default("regressogram")],
+        family: Annotated[Families, Default("regressogram")],
     ) -> None:
-        self.seeds, self.n, self.block_size, self._data = seeds, n, block_size(n, 1 << 17), seeds.stream("data")
-        self.resources = {"n": n}
-        self.design, self.noise = design.build(self.resources), noise.build(self.resources)
-        self.family = Regressograms.union(build(family, self.resources))
-        self._signal, self._norm = build(signal, self.resources), 1.0
-        if normalize:
-            self._norm = norm_of(self._integrals(np.array([0.0, 1.0]), 0)[2, 0])
-        centre = float(self.signal((np.arange(256) + 0.5) / 256).mean())
-        partitions = self.family.partitions
-        self.population = Population(partitions, n, self._integrals(partitions.edges, centre), centre)
+        super().__init__(seeds, n, signal, design)
+        self.noise, self._noise_name = build_noise(noise, self.resources), noise.component.name
+        self._norm, self._centre = 1.0, 0.0
+        self._check_noise(noise)
+        mean_square = self.integrals(self._moments)[2, 0]
+        self._norm = norm_of(mean_square) if normalize else 1.0
+        self._centre = float(self.truth(self.design.probes).mean())
+        self.build_family(family, self.resources, "regressogram")
 
-    def signal(self, x: Floats) -> Floats:
-        values = signal_values(self._signal, x)
+    def _check_noise(self, spec: Spec) -> None:
+        if isinstance(self.noise, Noise):
+            correlated, self._variance_known = self.noise.correlated, True
+        else:
+            declared = self.noise.covariance(self.design.probes[: min(self.n, 100)])
+            correlated, self._variance_known = np.ndim(declared) > 1, declared is not None  # type: ignore[arg-type]
+        if correlated:
+            raise InputError(
+                f"noise {self._noise_name} is correlated here, and task regression draws independent pairs. "
+                "Remove `ar1` or the covariance matrix, or use task denoising",
+                spec.where,
+            )
+
+    def truth(self, x: Floats) -> Floats:
+        values = super().truth(x)
         return values if self._norm == 1 else values / self._norm
 
-    def _integrals(self, edges: Floats, centre: float) -> Floats:
-        def moments(x: Floats) -> Floats:
-            s = self.signal(x) - centre
-            return np.asarray(self.design.density(x) * np.array([np.ones_like(s), s, s**2, self.noise.scale(x) ** 2]))
+    def _variance(self, x: Floats) -> Floats:
+        """σ(x)². Where a user's noise does not declare it, `check` refuses all that would use it."""
+        if isinstance(self.noise, Noise):
+            return self.noise.scale(x) ** 2
+        declared = self.noise.covariance(x)
+        return np.broadcast_to(0.0 if declared is None else declared, len(x))
 
-        try:
-            return integrate(moments, edges)
-        except InputError as error:
-            error.key = error.key or "signal"
-            raise
+    def _moments(self, x: Floats) -> Floats:
+        s = self.truth(x) - self._centre
+        return np.array([np.ones_like(s), s, s**2, self._variance(x)])
 
-    @classmethod
-    def options(cls, component: Component) -> dict[str, Parameter]:
-        return {"factor": Parameter(NonNegative, 1)}
+    def build_population(self) -> Population:
+        partitions, largest = self.family.models, float(self._variance(self.design.probes).max())
+        return Population(partitions, self.n, self.integrals(self._moments, partitions), self._centre, largest)
 
-    def members(self) -> Members:
-        return self.family.partitions.members
+    def check(self, method: Spec, metrics: Collection[str]) -> None:
+        super().check(method, metrics)
+        users = [f"the metric {name}" for name in ("risk", "delta") if name in metrics]
+        if "population" in method.component.needs and method.arguments.get("variance", "mean") in ("mean", "max"):
+            users.append(method.component.name)
+        if users and not self._variance_known:
+            raise InputError(
+                f"{users[-1]} needs the true variance, which noise {self._noise_name} does not declare. "
+                "Give it as @mcsim.noise(covariance=lambda x: ...)"
+            )
 
     def draw(self, number: int) -> Block:
-        rng, count = self._data(number), self.block_size * self.n
-        x = self.design.draw(rng, count)
-        y = self.noise.law(rng, count)
-        y *= self.noise.scale(x)
-        y += self.signal(x)
-        return RegressionBlock(self, number * self.block_size, x.reshape(-1, self.n), y.reshape(-1, self.n))
+        rng = self._data(number)
+        x = self.design.draw(rng, self.block_size, self.n)
+        if isinstance(self.noise, Noise):
+            y = self.noise.law(rng, len(x))
+            y *= self.noise.scale(x)
+        else:
+            y = np.concatenate([self.noise.draw(rng, sample) for sample in np.split(x, self.block_size)])
+        y += self.truth(x)
+        return self.block(number, x, y)
 
-    def evaluate(self, block: RegressionBlock, method: Method, metrics: Collection[str]) -> Values:
-        penalty, factor = block.penalty(method), method.spec.arguments["factor"]
-        selected = block.fits.select(penalty, factor)
-        values = {"loss": self.family.partitions.at(block.losses, selected), "selected": selected}
-        if "penalty" in metrics:
-            values["penalty"] = factor * block.where_admissible(penalty)
-        return values
+    def loss_of(self, estimate: Function, sample: Floats) -> float:
+        return self.design.expectation(lambda x: (estimate(x) - self.truth(x)) ** 2, sample)
 
-    def unusable(self, values: Values) -> dict[str, Any]:
-        if not (reasons := super().unusable(values)):
-            return {}
-        none = values["selected"] < 0
-        others = {reason: failed & ~none for reason, failed in reasons.items()}
-        return {"no model is admissible and has a finite criterion": none, **others}
-
-    def measure(self, block: RegressionBlock, metrics: Collection[str]) -> Values:
-        partitions, population = self.family.partitions, self.population
-        values = {"oracle_loss": partitions.at(block.losses, partitions.minimize(block.losses))}
-        if "ideal_penalty" in metrics:
-            ideal = ByPiece(population.p1(block.fits).values + population.p2(block.fits).values)
-            values["ideal_penalty"] = block.where_admissible(ideal)
-        return values
+    def by_piece(self, block: SelectionBlock, metric: str) -> ByPiece:
+        population: Population = self.population
+        assert isinstance(block.fits, RegressogramFits)
+        if metric == "delta":
+            return population.delta(block.fits)
+        p1, p2 = population.errors(block.fits)
+        return {"p1": p1, "p2": p2, "ideal_penalty": ByPiece(p1.values + p2.values)}[metric]

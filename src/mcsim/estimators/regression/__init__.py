@@ -1,6 +1,6 @@
 """Regressograms on a random design, and penalties that choose among them (Arlot 2011)."""
 
-from mcsim.estimators.regression.penalties import expected_ideal, mallows, resampling
+from mcsim.estimators.regression.penalties import mallows, resampling
 from mcsim.estimators.regression.population import Population
 from mcsim.estimators.regression.regressograms import RegressogramFits, Regressograms, regressogram
 
@@ -8,7 +8,6 @@ __all__ = [
     "Population",
     "RegressogramFits",
     "Regressograms",
-    "expected_ideal",
     "mallows",
     "regressogram",
     "resampling",

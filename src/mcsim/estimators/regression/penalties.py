@@ -1,58 +1,106 @@
-"""Penalties pen(m) for regressograms. A method selects argmin P_nγ(ŝ_m) + factor × pen(m)."""
+"""Penalties pen(m) for regressograms, beside those that `mcsim.estimators.selection` has for every task."""
 
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 
-from mcsim.arrays import Floats, Ints
-from mcsim.errors import InputError
+from mcsim.arrays import Array, Floats, Ints
+from mcsim.errors import InputError, unknown
 from mcsim.estimators.regression.population import Population
-from mcsim.estimators.regression.regressograms import RegressogramFits
-from mcsim.estimators.selection.partitions import ByPiece
-from mcsim.estimators.selection.weights import Weights
+from mcsim.estimators.regression.regressograms import RegressogramFits, statistics
+from mcsim.estimators.selection import ByPiece, Weights
+from mcsim.estimators.selection.penalties import proportional
+from mcsim.estimators.selection.tallies import COUNT, TOTAL, Part, in_bin, room_for, tally
+from mcsim.estimators.selection.weights import WeightLaw
 from mcsim.kernels import kernel
-from mcsim.registry import Default, Kind, penalty
+from mcsim.kernels.lanes import WIDTH, constant, load, maximum, minimum, store
+from mcsim.registry import Count, NonNegative, penalty
 
 
 @penalty(tasks=("regression",), batched=True)
-def mallows(fits: RegressogramFits, *, variance: Literal["residual", "nominal"] = "residual") -> ByPiece:
-    """Mallows' C_p, 2σ̂²D/n, with σ̂² from the residuals on ⌊n/2⌋ equal bins.
+def mallows(
+    fits: RegressogramFits,
+    population: Population | None = None,
+    *,
+    variance: Literal["residual", "nominal", "mean", "max"] | NonNegative = "residual",
+) -> ByPiece:
+    """Mallows' C_p, 2σ²D/n, where σ² is a number, the true `mean` or `max` of σ(X)², or an estimate.
 
-    `residual` divides their sum of squares by n less the number of occupied bins, and `nominal` by n − ⌊n/2⌋.
+    `residual` divides the residual sum of squares on ⌊n/2⌋ equal bins by n less the number of occupied bins, and
+    `nominal` by n − ⌊n/2⌋.
     """
-    residual_sums, occupied = fits.fine_residuals
-    estimate = residual_sums / (fits.n - (occupied if variance == "residual" else fits.n // 2))
-    return ByPiece(np.outer(2 * fits.partitions.sizes / fits.n, estimate).T)
+    if variance in ("residual", "nominal"):
+        residual_sums, occupied, bins = fits.fine_residuals
+        estimate = residual_sums / (fits.n - (occupied if variance == "residual" else bins))
+        return proportional(fits, 2 * estimate)
+    if not isinstance(variance, str):
+        return proportional(fits, 2 * variance)
+    if variance not in ("mean", "max") or population is None:
+        raise InputError(unknown("estimate", variance, ["residual", "nominal"]) + " Or give a number.", key="variance")
+    return proportional(fits, 2 * (population.mean_variance if variance == "mean" else population.max_variance))
 
 
 @penalty(tasks=("regression",), batched=True)
-def expected_ideal(population: Population) -> ByPiece:
-    """The expectation of the ideal penalty, which needs the true distribution."""
-    return population.expected_ideal_penalty
+def resampling(
+    fits: RegressogramFits,
+    rng: np.random.Generator | None = None,
+    *,
+    weights: WeightLaw,
+    resamples: Count | None = None,
+) -> ByPiece:
+    """Arlot's resampling penalty: (C/n) Σ_λ (R₁ + R₂) RSS_λ/(c − 1), over bins with c ≥ 2 points.
 
+    With `resamples` it is simulated instead: C Σ_λ (p̂_λ + p̂_λ^W)(β̂_λ^W − β̂_λ)², with each bin averaged over the
+    resamples that leave it occupied.
+    """
+    weights.check(fits.n)
+    if resamples is None:
+        return fits.weigh_residuals(_coefficients(weights))
+    generator, ends = np.random.default_rng(rng), fits.models.ends
 
-@penalty(tasks=("regression",), batched=True)
-def resampling(fits: RegressogramFits, *, weights: Annotated[Weights, Kind("weights"), Default("efron")]) -> ByPiece:
-    """Arlot's resampling penalty in closed form: (C/n) Σ_λ (R₁ + R₂) RSS_λ/(c − 1), over bins with c ≥ 2 points."""
-    if weights.n != fits.n:
-        raise InputError(f"these weights are for {weights.n} points, but the sample has {fits.n}")
-    counts, residual_sums = np.ascontiguousarray(fits.counts.T), np.ascontiguousarray(fits.residual_sums.T)
-    return ByPiece(_weigh_by_count(counts, residual_sums, _coefficients(weights), fits.partitions.starts).T)
+    def simulate(part: Part) -> Floats:
+        totals = np.zeros((len(part.running), len(ends), 2 * WIDTH))
+        for _ in range(resamples):
+            multiplicities = weights.multiplicities(generator, len(part.y))
+            _add_resample(part.running, ends, part.cells, part.y, multiplicities, weights.scale, totals)
+        return _sum_of_means(totals, fits.models.starts)
+
+    return ByPiece(weights.constant / fits.n * fits.tallies.collect(simulate))
 
 
 @lru_cache(maxsize=64)
 def _coefficients(weights: Weights) -> Floats:
     """What multiplies a bin's RSS, for each count from 0 to n."""
-    c = np.arange(2.0, weights.n + 1)
-    return np.append([0, 0], weights.constant / weights.n * (weights.r1(c) + weights.r2(c)) / (c - 1))
+    return np.asarray(weights.inflation / (weights.n * np.maximum(np.arange(weights.n + 1) - 1, 1)))
 
 
 @kernel
-def _weigh_by_count(counts: Floats, residual_sums: Floats, coefficients: Floats, starts: Ints) -> Floats:
-    sums = np.zeros((len(starts) - 1, counts.shape[1]))
-    for piece in range(len(sums)):
-        for bin_ in range(starts[piece], starts[piece + 1]):
-            for t in range(counts.shape[1]):
-                sums[piece, t] += coefficients[np.uint32(counts[bin_, t])] * residual_sums[bin_, t]
+def _add_resample(
+    running: Floats, ends: Array, cells: Array, y: Floats, multiplicities: Floats, scale: float, totals: Floats
+) -> None:
+    """Where the resample leaves a bin occupied, add its term and 1, side by side, to the bin's `totals`."""
+    drawn = room_for(running.shape[1])
+    for tile in range(len(running)):
+        sums = running[tile]
+        tally(cells, y, multiplicities, tile, (0, y.shape[1], 1), drawn)
+        into = totals[tile]
+        for bin_ in range(len(ends)):
+            count, mean, _ = statistics(sums, ends, bin_)
+            times = in_bin(drawn, ends, bin_, COUNT)
+            gap, occupied = in_bin(drawn, ends, bin_, TOTAL) / maximum(times, 1.0) - mean, minimum(times, 1.0)
+            store(into, bin_, 0, load(into, bin_, 0) + occupied * (count + times * scale) * gap * gap)
+            store(into, bin_, WIDTH, load(into, bin_, WIDTH) + occupied)
+
+
+@kernel
+def _sum_of_means(totals: Floats, starts: Ints) -> Floats:
+    sums = np.empty((len(starts) - 1, len(totals) * WIDTH))
+    for tile in range(len(totals)):
+        bins = totals[tile]
+        for piece in range(len(sums)):
+            total = constant(0.0)
+            for bin_ in range(starts[piece], starts[piece + 1]):
+                total += load(bins, bin_, 0) / maximum(load(bins, bin_, WIDTH), 1.0)
+            store(sums, piece, tile * WIDTH, total)
     return sums

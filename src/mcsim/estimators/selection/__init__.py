@@ -1,16 +1,57 @@
 """Model selection by penalisation: what regression, density estimation and classification share."""
 
-from mcsim.estimators.selection.partitions import ByPiece, Partitions, regular, two_sizes
-from mcsim.estimators.selection.weights import Weights, efron, hold_out, leave_one_out, rademacher
+from mcsim.estimators.selection.collections import dyadic, dyadic_split, dyadic_two_sizes, regular, two_sizes
+from mcsim.estimators.selection.fits import Fits
+from mcsim.estimators.selection.models import ByPiece, Models, Quantity
+from mcsim.estimators.selection.partitions import Intervals, Partitions
+from mcsim.estimators.selection.paths import Path, path
+from mcsim.estimators.selection.penalties import (
+    best_constant,
+    best_dimension,
+    cross_validation,
+    dimension,
+    expected_ideal,
+    slope_heuristics,
+    vfold_penalty,
+)
+from mcsim.estimators.selection.weights import (
+    Weights,
+    delta,
+    delta_bar,
+    efron,
+    hold_out,
+    leave_one_out,
+    poisson,
+    rademacher,
+)
 
 __all__ = [
     "ByPiece",
+    "Fits",
+    "Intervals",
+    "Models",
     "Partitions",
+    "Path",
+    "Quantity",
     "Weights",
+    "best_constant",
+    "best_dimension",
+    "cross_validation",
+    "delta",
+    "delta_bar",
+    "dimension",
+    "dyadic",
+    "dyadic_split",
+    "dyadic_two_sizes",
     "efron",
+    "expected_ideal",
     "hold_out",
     "leave_one_out",
+    "path",
+    "poisson",
     "rademacher",
     "regular",
+    "slope_heuristics",
     "two_sizes",
+    "vfold_penalty",
 ]

@@ -19,6 +19,11 @@ def hypergeometric(n: int, marked: ArrayLike, drawn: int) -> Floats:
     return _inverse_moment(c * drawn / n, low, high, (c, 1), (drawn, 1), (n - c - drawn + 1, 1))
 
 
+def poisson(mean: ArrayLike) -> Floats:
+    """e(Poi(mean))."""
+    return _inverse_moment(mean, 1, np.inf, (mean, 0), (1, 0), (1, 0))
+
+
 _Line = tuple[ArrayLike, ArrayLike]
 
 

@@ -1,0 +1,18 @@
+"""Least-squares density estimation on [0, 1] by histograms and projections, and penalties that choose among them."""
+
+from mcsim.estimators.density.bases import Bases
+from mcsim.estimators.density.fits import DensityFits, Population
+from mcsim.estimators.density.histograms import histogram
+from mcsim.estimators.density.penalties import block_resampling, keep_blocks, resampling
+from mcsim.estimators.density.projections import projection
+
+__all__ = [
+    "Bases",
+    "DensityFits",
+    "Population",
+    "block_resampling",
+    "histogram",
+    "keep_blocks",
+    "projection",
+    "resampling",
+]

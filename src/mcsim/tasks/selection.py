@@ -38,7 +38,7 @@ _MOST_VALUES = 1 << 24  # In an array with one for each model and each trial of 
 class SelectionBlock(Block):
     """The samples `drawn` (trials, n, ...), of which methods see `x`, and their responses `y` if there are any."""
 
-    per_trial = frozenset({"x", "y", "empirical_risk", "truth"})
+    per_trial = frozenset({"x", "y", "empirical_risk"})
 
     def __init__(self, task: "Selection", first: int, drawn: Floats, y: Floats | None = None) -> None:
         self.task, self.first, self.size, self.drawn, self.y = task, first, len(drawn), drawn, y
@@ -72,9 +72,9 @@ class SelectionBlock(Block):
     def empirical_risk(self) -> Floats:
         return self.fits.models.by_model(self.fits.empirical_risk)
 
-    @lazy
-    def truth(self) -> Floats:
-        return self.task.truth(self.x.reshape(-1, *self.x.shape[2:])).reshape(self.size, -1)
+    @property
+    def truth(self) -> Function:
+        return lambda x: self.task.truth(np.asarray(x, dtype=float))
 
     def penalty(self, method: Method) -> Quantity:
         """The method's penalty before its `factor`. Built-in ones that differ only in that share it, unless random."""

@@ -228,7 +228,7 @@ def _with_replacement(rng: np.random.Generator, draws: Ints, n: int) -> Floats:
 @kernel
 def _without_replacement(rng: np.random.Generator, count: int, n: int, q: int) -> Floats:
     """Floyd's algorithm, for the kept points or the others, whichever are fewer."""
-    mark = float(2 * q <= n)
+    mark = 1.0 if 2 * q <= n else 0.0
     kept = np.full((count, n), 1 - mark)
     for row in range(count):
         for last in range(n - min(q, n - q), n):

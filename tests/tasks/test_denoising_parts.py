@@ -101,6 +101,13 @@ def test_a_users_metric_sees_the_fit_of_a_built_in():
     np.testing.assert_allclose(values["squares"], values["loss"])
 
 
+def test_replay_shows_the_fit_and_the_weights():
+    trial = replay(STUDY | {"methods": ["sewa", wiener]}, 1500)
+    matrices, y = dense.knn_matrices(np.arange(12), range(1, 7)), trial["y"].values
+    np.testing.assert_allclose(trial["fitted"], [dense.sewa(matrices, y, np.eye(12), 4), y / 2])
+    np.testing.assert_allclose(trial["weight"], [dense.weights(matrices, y, np.eye(12), 4), np.full(6, np.nan)])
+
+
 def test_a_study_on_a_file_in_any_order(tmp_path):
     years, levels = np.random.default_rng(1).permutation(12) + 1990, np.arange(12.0) ** 2
     np.savetxt(path := tmp_path / "river.csv", np.c_[years, levels], delimiter=",", header="year,level", comments="")
@@ -187,6 +194,8 @@ CORRELATED = {"noise": {"type": "gaussian", "ar1": 0.5}}
             {"methods": ["leave_one_out"], "family": {"type": "projection", "dimension": 12}},
             "leave_one_out.*projection",
         ),
+        ({"methods": ["minimal_penalty"], "family": {"type": "knn", "include_self": False}}, "differ in Tr A.*knn"),
+        ({"methods": [{"type": "minimal_penalty", "threshold": 1}]}, "at least 2 and below 12, .* family knn"),
         ({"n": 100_000}, "knn with k up to 50,000 at n = 100,000 would hold 37.3 GiB"),
         ({"n": 100_000, "family": "projection"}, "projection on 50,000 functions at n = 100,000 would hold"),
         ({"n": 6000, "family": {"type": "spline", "lambda": 1}}, "family spline at n = 6,000 would take"),

@@ -120,6 +120,50 @@ def test_leave_one_out_of_projections_refits_and_passes_over_those_that_interpol
     assert sm.leave_one_out(fits).selected == 1 + sums.argmin()
 
 
+def plain_path(matrices, y):
+    """Every C > 0 at which two members tie, and Tr A of the choice before the first, and after each."""
+    sums, degrees = ((y - matrices @ y) ** 2).sum(axis=1), np.einsum("kii->k", matrices)
+    shapes = 2 * degrees - (matrices**2).sum(axis=(1, 2))
+    ties = np.unique(
+        [
+            (s - t) / (q - p)
+            for s, p in zip(sums, shapes, strict=True)
+            for t, q in zip(sums, shapes, strict=True)
+            if q > p + 1e-9 and s > t + 1e-9
+        ]
+    )
+    between = np.r_[ties[0] / 2, (ties[1:] + ties[:-1]) / 2, 2 * ties[-1]]
+    return ties, degrees[(sums + between[:, None] * shapes).argmin(axis=1)]
+
+
+def test_minimal_penalties_follow_the_whole_path(case):
+    family, matrices = case
+    largest, first_below = [], []
+    for y in Y:
+        ties, degrees = plain_path(matrices, y)
+        largest.append(ties[np.flatnonzero(-np.diff(degrees) > -np.diff(degrees).min() - 1e-8)[-1]])
+        first_below.append(ties[np.argmax(degrees[1:] <= 6.5)])
+    fits = family.fit(Y)
+    np.testing.assert_allclose(sm.jump_variance(fits), largest, rtol=1e-6)
+    np.testing.assert_allclose(sm.jump_variance(fits, threshold=6.5), first_below, rtol=1e-6)
+    criteria = [dense.risk_estimates(matrices, y, c * np.eye(N)) for y, c in zip(Y, largest, strict=True)]
+    assert_selects_the_least(sm.minimal_penalty(fits), matrices, criteria)
+
+
+def test_the_jump_is_near_the_variance():
+    x = np.arange(1, 401) / 400
+    y = np.sin(6 * x) + 0.5 * np.random.default_rng(2).normal(size=(50, 400))
+    for family in sm.knn(x, k=range(1, 100)), sm.projection(x, dimension=range(1, 401)):
+        assert np.median(sm.jump_variance(family.fit(y))) == pytest.approx(0.25, rel=0.1)
+
+
+def test_constant_data_come_back_unchanged(case):
+    for level in 0, 3:
+        fits = case[0].fit(np.full(N, level))
+        for estimate in sm.minimal_penalty(fits), sm.q_aggregation(fits, 0), sm.sewa(fits, 0), sm.gcv(fits):
+            np.testing.assert_allclose(estimate.fitted, level, atol=1e-9)
+
+
 def assert_q_optimal(matrices, ys, sigma, estimate):
     """The criterion is convex, so it is least where no vertex lies downhill. Central differences are exact for it."""
     penalties = 2 * np.einsum("ij,kji->k", sigma, matrices)

@@ -10,6 +10,7 @@ from mcsim.estimators.smoothers.estimate import Estimate
 from mcsim.estimators.smoothers.estimated import differences, sample_covariance
 from mcsim.estimators.smoothers.explicit import from_matrices
 from mcsim.estimators.smoothers.family import Family, Fits
+from mcsim.estimators.smoothers.minimal_penalties import jump_variance, minimal_penalty
 from mcsim.estimators.smoothers.neighbours import knn
 from mcsim.estimators.smoothers.penalized import kernel_ridge, spline
 from mcsim.estimators.smoothers.projections import pinsker, projection
@@ -34,10 +35,12 @@ __all__ = [
     "ewa",
     "from_matrices",
     "gcv",
+    "jump_variance",
     "kernel_ridge",
     "knn",
     "leave_one_out",
     "member",
+    "minimal_penalty",
     "nadaraya_watson",
     "pinsker",
     "projection",

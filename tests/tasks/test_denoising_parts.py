@@ -86,6 +86,31 @@ def test_noise_that_states_no_covariance_works_with_an_estimate():
     assert_mean(trials_of(study, 2000)[1]["ewa"]["loss"], 1)
 
 
+def test_replicates_of_noise_from_the_global_generator_are_reproducible():
+    @mcsim.noise
+    def careless(n):
+        return np.random.normal(size=n)  # noqa: NPY002
+
+    @mcsim.method(batched=True)
+    def jitter(y):
+        return y + np.random.normal()  # noqa: NPY002
+
+    def losses(*others):
+        methods = [*others, {"type": "ewa", "covariance": {"type": "replicates", "count": 3}}]
+        return trials_of(STUDY | {"noise": careless, "methods": methods}, 5)[1]["ewa"]["loss"]
+
+    np.testing.assert_array_equal(losses(), losses(jitter))
+
+
+def test_a_drawn_family_is_the_same_for_every_signal():
+    @mcsim.family
+    def drawn(rng, n):
+        return rng.normal(size=(2, n, n))
+
+    study = STUDY | {"family": drawn, "metrics": ["epsilon"]}
+    np.testing.assert_array_equal(replay(study)["epsilon"], replay(study | {"signal": "ramp"})["epsilon"])
+
+
 def test_without_a_family_only_the_loss_is_stored():
     _, values, shared = trials_of({"task": "denoising", "n": 12, "signal": 0, "methods": [wiener]}, 200)
     assert not shared

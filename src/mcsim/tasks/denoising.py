@@ -130,6 +130,8 @@ class DenoisingBlock(Block):
         number, start = divmod(self.first, task.block_size)
 
         def replicate(r: int) -> Floats:
+            if task.observations.sampled:  # A user's noise may draw from the global generators.
+                task.seeds.stream("global state", "replicate", r).seed_global_state(number)
             return task.observations.draw(task.seeds.stream("replicate", r)(number), task.block_size).T
 
         columns = [self._drawn.shared(r, partial(replicate, r)) for r in range(count)]
@@ -171,7 +173,8 @@ class Denoising(Task):
         self.resources = {**self.observations.resources(), "family": self.family}
 
     def _family(self, spec: Spec) -> Family:
-        built, name = spec.build(self.observations.resources()), spec.component.name
+        rng = self.seeds.stream("family", spec.canonical, only=("n", "design"))()
+        built, name = spec.build({**self.observations.resources(), "rng": rng}), spec.component.name
         with spec.located():
             family = built if isinstance(built, Family) else from_matrices(built, n=self.n, name=name)
             if family.n != self.n:

@@ -28,6 +28,7 @@ class Observations:
         if normalize:
             self.truth = self.truth / norm_of(float(np.mean(self.truth**2)))
         self._noise, self._noise_name = build_noise(noise, self.resources()), noise.component.name
+        self.sampled = isinstance(self._noise, Sampler)
         self.gaussian = isinstance(self._noise, Noise) and self._noise.gaussian
         self.covariance: Covariance | None = None
         with noise.located():

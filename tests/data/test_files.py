@@ -1,13 +1,12 @@
 import io
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcsim import InputError
-from mcsim.data.files import DataFile, read_column, read_matrix, read_table
+from mcsim.data.files import DataFile, read_column, read_matrix
 from mcsim.scenario import read_scenario
 
 from support.scenarios import refusal, study_text, written
@@ -80,8 +79,6 @@ def test_a_matrix(content):
 def test_other_columns_may_hold_anything():
     data = file('site,y,note\n"Lyon, Sud",1,NA\nOslo,2,\n')
     assert read_column(data, 2).tolist() == [1, 2]
-    expected = pd.DataFrame({"site": ["Lyon, Sud", "Oslo"], "y": [1.0, 2], "note": ["NA", ""]})
-    pd.testing.assert_frame_equal(read_table(data), expected)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,9 +9,6 @@ from mcsim.arrays import Floats
 from mcsim.data.sheets import Sheet, read_sheet
 from mcsim.errors import InputError, unknown
 from mcsim.registry import File, design, signal
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Column = str | int
 """A column's name in any letter case, or its position from 1."""
@@ -24,17 +20,6 @@ class DataFile(File):
     @cached_property
     def canonical(self) -> str:
         return f"table with sha256 {_sheet(self).digest()}"
-
-
-def read_table(file: File) -> "pd.DataFrame":
-    """The whole table. A cell that is no number keeps its text, and without a header the columns are 1, 2, ..."""
-    import pandas as pd
-
-    sheet = _sheet(file)
-    cells = sheet.values.astype(object)
-    for place, text in sheet.texts.items():
-        cells[place] = text
-    return pd.DataFrame(cells, columns=_names(sheet)).infer_objects()
 
 
 def read_column(file: File, column: Column | None = None) -> Floats:

@@ -104,7 +104,7 @@ class TypedReader:
         written = [node.text, str(node.value)]
         if mentions_variables(node, self.scope):
             written.append(str(self.untyped(node)))
-        for text, fold in product(filter(None, written), [str, str.casefold]):
+        for text, fold in product(filter(None, written), [str.strip, str.casefold]):
             for spelling, value in kind.choices:
                 if fold(str(spelling)) == fold(text):
                     return value

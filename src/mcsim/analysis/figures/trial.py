@@ -1,0 +1,77 @@
+"""The figure of one replayed trial."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mcsim.analysis.figures.style import GREY, finish, looks, panels, styled, text
+from mcsim.analysis.labels import cell_label
+from mcsim.errors import InputError
+
+
+@styled
+def plot_trial(trial: xr.Dataset) -> Figure:
+    """The data, the truth and each method's estimate in what `mcsim.replay` returns, and its weights or its choice.
+
+    In several dimensions, data and estimates are drawn against the truth.
+    """
+    if not {"x", "truth"} <= trial.variables.keys():
+        raise InputError("only a replayed trial with `x` and `truth` can be drawn, which a custom study's lacks")
+    trial = trial if "estimator" in trial.dims else _with_methods(trial)
+    methods = [str(name) for name in trial["estimator"].values]
+    styles = looks(methods, trial.attrs)
+    weighted = "model" in trial.dims and any(name in trial and trial[name].notnull().any() for name in ("weight", "selected"))
+    figure, axes = panels(1 + weighted, height=1.8)
+    legend = _data(axes[0], trial)
+    along = (trial["x"] if trial["x"].ndim == 1 else trial["truth"]).values
+    order = np.argsort(along)
+    for position, (name, look) in enumerate(zip(methods, styles, strict=True)):
+        fitted = trial["fitted"].values[position] if "fitted" in trial else along * np.nan
+        shape = {"marker": ""} if trial["x"].ndim == 1 else {"linestyle": "", "markersize": 2}
+        legend[name] = axes[0].plot(along[order], fitted[order], **look | shape)[0]
+    if weighted:
+        _weights(axes[1], trial, styles)
+    where = f" at {cell_label(trial.attrs['at'])}" if trial.attrs.get("at") else ""
+    failed = f" Failed: {', '.join(trial.attrs['failures'])}." if trial.attrs.get("failures") else ""
+    return finish(figure, legend, f"Trial {trial.attrs.get('trial')} of {trial.attrs.get('study')}{where}.{failed}")
+
+
+def _with_methods(trial: xr.Dataset) -> xr.Dataset:
+    """After one method was selected."""
+    own = {name: trial[name].expand_dims("estimator") for name in ("fitted", "weight", "selected") if name in trial}
+    return xr.Dataset({name: trial[name].variable for name in trial.data_vars if name not in own} | own, attrs=trial.attrs)
+
+
+def _data(ax: Axes, trial: xr.Dataset) -> dict[str, Artist]:
+    x, truth = trial["x"].values, trial["truth"].values
+    along = x if x.ndim == 1 else truth
+    if "y" in trial:
+        data = ax.plot(along, trial["y"].values, ".", color="#aaaaaa", markersize=3, rasterized=len(x) > 2000)[0]
+    else:
+        data = ax.plot(along, np.zeros(len(x)), "|", color=GREY, alpha=0.4, rasterized=len(x) > 2000)[0]
+    order = np.argsort(along)
+    ax.set(xlabel="x" if x.ndim == 1 else "truth", ylabel="y" if "y" in trial else "density")
+    return {"data": data, "truth": ax.plot(along[order], truth[order], "k--", zorder=3)[0]}
+
+
+def _weights(ax: Axes, trial: xr.Dataset, styles: Sequence[dict[str, Any]]) -> None:
+    """Weights are added over models of one dimension or k. A selected model is a vertical line."""
+    names = [name for name in ("model_dimension", "model_k") if name in trial and trial[name].notnull().all()]
+    sizes, place = np.unique(trial[names[0]].values if names else np.arange(trial.sizes["model"]), return_inverse=True)
+    for position, look in enumerate(styles):
+        if "selected" in trial and (chosen := trial["selected"].values[position]) >= 0:
+            ax.axvline(sizes[place[int(chosen)]], color=look["color"], linestyle=(2 * position, (4, 3)))
+        elif "weight" in trial and np.isfinite(weights := trial["weight"].values[position]).all():
+            if np.count_nonzero(weights) == 1:
+                ax.axvline(sizes[place[weights.argmax()]], color=look["color"], linestyle=(2 * position, (4, 3)))
+            else:
+                ax.plot(sizes, np.bincount(place, weights), markevery=(position, 2 + len(sizes) // 12), **look)
+    ax.update_datalim([(sizes[0], 0), (sizes[-1], 0)])
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel=text(names[0].removeprefix("model_") if names else "model"), ylabel="weight (dashed: selected)")
+    ax.set_ylim(bottom=0)

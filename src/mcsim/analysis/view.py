@@ -35,6 +35,7 @@ class View:
         if "status" not in study.variables:
             raise InputError("this is not a study of mcsim: it lacks the variable `status`, which tells what counts")
         self.attrs, self.variables = study.attrs, {str(name): values for name, values in study.variables.items()}
+        self._study = study
         self.name: str = study.attrs.get("name", "study")
         dims = [str(dim) for dim in study["status"].dims if dim not in ("estimator", "trial")]
         listed = [factor for factor in study.attrs.get("factors", []) if factor in study.coords]
@@ -52,6 +53,10 @@ class View:
             if values.dtype.kind in "fiub" and set(values.dims) <= {*self.axes, "trial"}
         ]
         self._tables: dict[str, Array] = {}
+
+    def at(self, positions: Mapping[str, int]) -> "View":
+        """With one level of some factors."""
+        return View(self._study.isel({factor: slice(i, i + 1) for factor, i in positions.items()}))
 
     def has(self, name: str, dim: str) -> bool:
         """Whether a variable has the dimension, or had it before one method or trial was selected."""

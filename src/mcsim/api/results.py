@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from mcsim.analysis.comparing import Versus
+from mcsim.analysis.palette import with_palette
 from mcsim.analysis.summary import Question, tidy
 from mcsim.analysis.tables import Layout, formatted
 from mcsim.analysis.view import Results, views_of
@@ -23,11 +24,15 @@ class IncompleteWarning(UserWarning):
 
 def load(store: str | os.PathLike[str]) -> xr.DataTree:
     """Open a store lazily, with one child for each study. This never runs code."""
-    tree = open_tree(Address(store))
+    tree = opened(Address(store))
     if unfinished := [name for name, study in tree.children.items() if not study.attrs["finished"]]:
         message = f"{os.fspath(store)} is incomplete: {', '.join(unfinished)} lacks trials. `status` tells which count"
         warnings.warn(message, IncompleteWarning, stacklevel=2)
     return tree
+
+
+def opened(address: Address) -> xr.DataTree:
+    return with_palette(open_tree(address))
 
 
 def summarize(

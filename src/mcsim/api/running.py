@@ -11,6 +11,7 @@ from distributed import Client
 
 from mcsim.api.asked import asked
 from mcsim.api.precision import check_targets, complete_precisely
+from mcsim.api.results import opened
 from mcsim.engine.cluster import Where
 from mcsim.engine.environment import single_threaded
 from mcsim.engine.lines import stopped
@@ -71,7 +72,7 @@ def run(
     )
     if finished.error:
         raise finished.error
-    return open_tree(finished.address)
+    return opened(finished.address)
 
 
 def execute(

@@ -7,6 +7,7 @@ from mcsim.analysis.tables.digits import Number
 from mcsim.analysis.tables.table import Alignment, Entry, Table
 
 _DIGIT_SPACE = "\u2007"
+_PARENTHESES = '<span class="open">(</span>{}<span>)</span>'
 
 
 def paragraph(text: str) -> str:
@@ -39,7 +40,7 @@ def _entry(entry: Entry | None, alignment: Alignment) -> str:
     if entry is None:
         return ""
     number = {BEST: "<b>{}</b>", TIED: "{}<sup>†</sup>"}.get(entry.mark, "{}")
-    lines = [_number(entry.number, alignment, number), entry.spread and _number(entry.spread, alignment, "({})")]
+    lines = [_number(entry.number, alignment, number), entry.spread and _number(entry.spread, alignment, _PARENTHESES)]
     return "<br>".join(filter(None, [*lines, entry.basis and f"<small>{entry.basis}</small>"]))
 
 

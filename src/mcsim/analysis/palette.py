@@ -7,7 +7,7 @@ import xarray as xr
 
 def with_palette(tree: xr.DataTree) -> xr.DataTree:
     """Give each study the attribute `palette`. A label takes the first place that none it ever appears with has."""
-    studies = [[str(name) for name in study["estimator"].values] for study in tree.children.values()]
+    studies = [[str(name) for name in study.attrs["levels"]["estimator"]] for study in tree.children.values()]
     places: dict[str, int] = {}
     for name in dict.fromkeys(itertools.chain(*studies)):
         taken = {places.get(other) for names in studies if name in names for other in names}

@@ -31,14 +31,20 @@ def report(
         raise InputError(f"a report's name ends in .html, which {path} does not")
     views = views_of(tree, [study] if isinstance(study, str) else study)
     states = {view.name: status_report(address, [view.name]) for view in views}
-    text = page(Path(address.path).stem, views, states, tree.attrs)
+    text = page(Path(address.path).stem, views, states, {str(key): value for key, value in tree.attrs.items()})
     with _writing(path):
         path.write_text(text, encoding="utf-8")
     return path
 
 
 def write_figures(
-    address: Address, studies: Collection[str], at: Sequence[str], kind: str | None, options: "Options", out: str | None, form: str
+    address: Address,
+    studies: Collection[str],
+    at: Sequence[str],
+    kind: str | None,
+    options: "Options",
+    out: str | None,
+    form: str,
 ) -> Iterator[Path]:
     """Each study's figure of that kind, or all that it calls for. `out` is a folder, or the file of a single figure."""
     from mcsim.analysis.figures.gallery import drawn, gallery

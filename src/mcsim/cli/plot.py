@@ -17,16 +17,26 @@ _KINDS = {
 @click.command("plot")
 @click.argument("store")
 @click.option("--study", "studies", multiple=True, metavar="NAME", help="Only this study. May be repeated.")
-@click.option("--kind", type=click.Choice(list(_KINDS)), help="[default: all that apply; with --x and the like, statistic]")
+@click.option(
+    "--kind", type=click.Choice(list(_KINDS)), help="[default: all that apply; with --x and the like, statistic]"
+)
 @click.option("--metric", metavar="NAME", help="[default: the first in the study's tables]")
 @click.option("--statistic", metavar="NAME", help="[default: the first in the study's tables]")
 @click.option("--x", metavar="FACTOR", help="[default: the numeric factor with the most levels]")
 @click.option("--versus", metavar="METHOD|FACTOR=LEVEL", help="Draw the paired ratio to this.")
 @click.option("--at", multiple=True, metavar="FACTOR=LEVEL", help="Only this level. May be repeated.")
 @click.option("--format", "form", type=click.Choice(["pdf", "svg", "png"]), default="pdf", show_default=True)
-@click.option("--out", metavar="PATH", help="A folder, or one figure's file.  [default: <stem>-figures, beside the store]")
+@click.option(
+    "--out", metavar="PATH", help="A folder, or one figure's file.  [default: <stem>-figures, beside the store]"
+)
 def command(
-    store: str, studies: tuple[str, ...], kind: str | None, at: tuple[str, ...], form: str, out: str | None, **options: str | None
+    store: str,
+    studies: tuple[str, ...],
+    kind: str | None,
+    at: tuple[str, ...],
+    form: str,
+    out: str | None,
+    **options: str | None,
 ) -> None:
     """Draw figures, and print their files' names."""
     from mcsim.analysis.figures.gallery import Options

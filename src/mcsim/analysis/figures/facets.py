@@ -83,7 +83,7 @@ def basis(view: View, figures: Figures) -> str:
 class Facets:
     """A panel for each combination of the factors that vary, apart from the one `along` the x axis."""
 
-    def __init__(self, view: View, along: str | None = None, *, sharey: bool = False) -> None:
+    def __init__(self, view: View, along: str | None = None, *, sharey: str = "row") -> None:
         self.view, self._factors = view, [factor for factor in varying(view) if factor != along]
         self._shape = [len(view.levels[factor]) for factor in self._factors]
         if (count := math.prod(self._shape)) > MOST_PANELS:
@@ -102,7 +102,7 @@ class Facets:
         columns = [self.view.axes.index(factor) for factor in self._factors]
         panel = np.ravel_multi_index([0 * figures.slots[:, 0], *figures.slots[:, columns].T], [1, *self._shape])
         for position, name in enumerate([figures.measure.metric] if figures.shared else self.view.levels["estimator"]):
-            look = {"color": "black", "marker": ""} if figures.shared else self.looks[position]
+            look = {"color": "black", "marker": "."} if figures.shared else self.looks[position]
             for number, ax in enumerate(self.axes):
                 if len(rows := np.flatnonzero((panel == number) & (figures.slots[:, ESTIMATOR] == position))):
                     yield ax, str(name), look, rows
@@ -122,7 +122,7 @@ class Facets:
 def curve(ax: Axes, x: Floats, value: Floats, mcse: Floats, look: dict[str, Any]) -> Artist:
     """A line with its band, or where an x repeats, points with their bars."""
     if len(np.unique(x)) < max(len(x), 2):
-        return points(ax, x, value, mcse, look | {"marker": look["marker"] or "_", "alpha": 0.7 if len(x) > 1 else 1})
+        return points(ax, x, value, mcse, look | {"alpha": 0.7 if len(x) > 1 else 1})
     order = np.argsort(x)
     x, value, reach = x[order], value[order], Z * mcse[order]
     ax.fill_between(x, value - reach, value + reach, color=look["color"], alpha=0.22, linewidth=0)
@@ -131,12 +131,12 @@ def curve(ax: Axes, x: Floats, value: Floats, mcse: Floats, look: dict[str, Any]
 
 def points(ax: Axes, x: Floats, value: Floats, mcse: Floats, look: dict[str, Any]) -> Artist:
     ax.vlines(x, value - Z * mcse, value + Z * mcse, color=look["color"], linewidth=0.9, alpha=look.get("alpha"))
-    return ax.plot(x, value, linestyle="", **look | {"marker": look["marker"] or "o"})[0]
+    return ax.plot(x, value, linestyle="", **look)[0]
 
 
 def dodged(positions: Ints, place: int, count: int) -> Floats:
     """Side by side about each position."""
-    return positions + 0.8 * ((place + 0.5) / count - 0.5)
+    return positions.astype(float) + 0.8 * ((place + 0.5) / count - 0.5)
 
 
 def categories(axes: Sequence[Axes], levels: Sequence[object]) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from mcsim.analysis.figures.facets import chosen_factor, is_numeric, scalar_metrics, varying
+from mcsim.analysis.figures.facets import chosen_factor, chosen_measure, is_numeric, scalar_metrics, varying
 from mcsim.analysis.figures.grids import plot_coverage, plot_distributions, plot_nested_loop, plot_statistic
 from mcsim.analysis.figures.models import has_map, plot_delta, plot_penalties, plot_selection
 from mcsim.analysis.measuring import figures_of, measures
@@ -51,7 +51,9 @@ def drawn(view: View, kind: str, options: Options) -> Figure:
         return plot_penalties(_narrowed(view, None, _MOST_PANELS))
     if kind == "selection":
         return plot_selection(_narrowed(view, None, 1 if has_map(view) else _MOST_PANELS))
-    by_model = statistic in ("penalty_ratio", "frequency") or (metric in view.metrics and view.has(str(metric), "model"))
+    by_model = statistic in ("penalty_ratio", "frequency") or (
+        metric in view.metrics and view.has(str(metric), "model")
+    )
     x = None if by_model else chosen_factor(view, x)
     kept = str(versus).partition("=")[0].strip()
     part = _narrowed(view, x, _MOST_PANELS, kept)
@@ -81,7 +83,9 @@ def gallery(view: View) -> Iterator[Picture]:
     """The figures that the study's metrics and factors call for."""
 
     def picture(kind: str, caption: str, metric: str | None = None, statistic: str | None = None) -> Picture:
-        name = "-".join(filter(None, [kind, metric if kind != "statistic" or not statistic else f"{metric}-{statistic}"]))
+        name = "-".join(
+            filter(None, [kind, metric if kind != "statistic" or not statistic else f"{metric}-{statistic}"])
+        )
         return Picture(kind, name, caption, partial(drawn, view, kind, Options(metric, statistic)))
 
     x = chosen_factor(view, None)
@@ -91,9 +95,10 @@ def gallery(view: View) -> Iterator[Picture]:
             if not x or len(view.levels[x]) * len(view.levels["estimator"]) <= _MOST_BOXES:
                 yield picture("distributions", f"The distribution of {metric} over trials.", metric)
             along = f"along {x}" if x and is_numeric(view.levels[x]) else "by method"
-            yield picture("statistic", f"{statistic or metric} {along}.", metric, statistic)
+            title = chosen_measure(view, metric, statistic).title
+            yield picture("statistic", f"The {title} {along}.", metric, statistic)
             if len(varying(view)) > 1:
-                yield picture("nested-loop", f"{statistic or metric} in every cell of the grid.", metric, statistic)
+                yield picture("nested-loop", f"The {title} in every cell of the grid.", metric, statistic)
         if measures(view, metric, ["coverage"]):
             yield picture("coverage", "How often each method's interval holds the truth.", metric)
     if "penalty" in view.metrics and view.has("penalty", "model"):

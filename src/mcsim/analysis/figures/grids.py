@@ -63,7 +63,11 @@ def plot_statistic(
         if not (found := compare(view, wanted, reference)):
             raise InputError(f"{measure.metric} is the same for all methods, so there is nothing to compare")
         subject = measure.metric if kind == "win_rate" else measure.title
-        figures, title, neutral = found[0], f"{subject}: {kind.replace('_', ' ')} versus {reference.text}", _NEUTRAL[kind]
+        figures, title, neutral = (
+            found[0],
+            f"{subject}: {kind.replace('_', ' ')} versus {reference.text}",
+            _NEUTRAL[kind],
+        )
     facets, axis = along_models(view, [figures]) if figures.per_model else _along_factor(view, figures, x, bands=True)
     if neutral is not None and math.isfinite(neutral):
         facets.reference(neutral)
@@ -72,7 +76,9 @@ def plot_statistic(
 
 
 @styled
-def plot_coverage(study: Study, metric: str | None = None, *, x: str | None = None, nominal: float | None = None) -> Figure:
+def plot_coverage(
+    study: Study, metric: str | None = None, *, x: str | None = None, nominal: float | None = None
+) -> Figure:
     """Each method's coverage beside the `nominal` level, by default 1 − alpha. `metric` picks the estimand."""
     view = view_of(study)
     [figures] = figures_of(view, [chosen_measure(view, metric, "coverage")])
@@ -86,7 +92,7 @@ def plot_coverage(study: Study, metric: str | None = None, *, x: str | None = No
 def _along_factor(view: View, figures: Figures, x: str | None, *, bands: bool) -> tuple[Facets, str]:
     """Without a factor the methods go along x."""
     x = chosen_factor(view, x)
-    facets, levels = Facets(view, x, sharey=not bands), view.levels[x or "estimator"]
+    facets, levels = Facets(view, x, sharey="row" if bands else "all"), view.levels[x or "estimator"]
     positions, methods = figures.slots[:, view.axes.index(x or "estimator")], np.unique(figures.slots[:, ESTIMATOR])
     bands = bands and x is not None and is_numeric(levels)
     for ax, name, look, rows in facets.series(figures):
@@ -111,7 +117,7 @@ def _along_factor(view: View, figures: Figures, x: str | None, *, bands: bool) -
 
 @styled
 def plot_distributions(study: Study, metric: str | None = None, *, x: str | None = None) -> Figure:
-    """Box plots of a metric by method, from exact quantiles, along the factor `x` and in a panel for each other level."""
+    """Box plots of a metric by method, from exact quantiles, along the factor `x` and in panels for the others."""
     view = view_of(study)
     metric, x = chosen_measure(view, metric, "median").metric, chosen_factor(view, x)
     if view.has(metric, "model"):
@@ -144,7 +150,9 @@ def plot_nested_loop(study: Study, metric: str | None = None, statistic: str | N
     view = view_of(study)
     [figures], factors = figures_of(view, [chosen_measure(view, metric, statistic)]), varying(view)
     if figures.per_model or not factors:
-        raise InputError("a nested-loop plot needs a factor with several levels, and one figure for each cell and method")
+        raise InputError(
+            "a nested-loop plot needs a factor with several levels, and one figure for each cell and method"
+        )
     shape = view.shape[:ESTIMATOR]
     cells, edges = np.ravel_multi_index(tuple(figures.slots[:, :ESTIMATOR].T), shape), np.arange(math.prod(shape) + 1)
     figure = Figure((7.0, 3.0 + 0.36 * len(factors)), layout="constrained")
@@ -170,6 +178,8 @@ def _staircases(ax: Axes, view: View, factors: list[str]) -> None:
         steps, names = positions[view.axes.index(factor)], [label(level) for level in view.levels[factor]]
         ax.stairs(0.4 * steps / steps.max() - row, baseline=None, color=GREY, linewidth=0.7)
         listed = names if len(", ".join(names)) <= 80 else [names[0], "…", names[-1]]
-        ax.text(0, 0.5 - row, text(f"{factor}: {', '.join(listed)}", 200), size=7, color=GREY, va="bottom", in_layout=False)
+        ax.text(
+            0, 0.5 - row, text(f"{factor}: {', '.join(listed)}", 200), size=7, color=GREY, va="bottom", in_layout=False
+        )
     ax.set_ylim(0.9 - len(factors), 0.9)
     ax.set_axis_off()

@@ -33,7 +33,11 @@ _NAMES = {"ideal_penalty": "ideal penalty", "oracle_selected": "oracle"}
 def along_models(view: View, found: Sequence[Figures]) -> tuple[Facets, str]:
     """Curves over the models' dimension or k, or over their positions where those do not describe them all."""
     facets, slots = Facets(view), np.concatenate([figures.slots for figures in found])
-    usable = [d for d in view.descriptors if view.table(d).dtype.kind == "f" and not np.isnan(gather(view.table(d), slots)).any()]
+    usable = [
+        d
+        for d in view.descriptors
+        if view.table(d).dtype.kind == "f" and not np.isnan(gather(view.table(d), slots)).any()
+    ]
     xs = [gather(view.table(usable[0]), f.slots) if usable else f.slots[:, MODEL].astype(float) for f in found]
     for figures, x in zip(found, xs, strict=True):
         for ax, name, look, rows in facets.series(figures):
@@ -46,7 +50,7 @@ def along_models(view: View, found: Sequence[Figures]) -> tuple[Facets, str]:
 
 @styled
 def plot_penalties(study: Study) -> Figure:
-    """Each method's mean penalty and the mean ideal penalty, by dimension, over the trials where a model is admissible."""
+    """Each method's mean penalty and the mean ideal penalty, by dimension, over the trials that admit a model."""
     view = view_of(study)
     found = figures_of(view, [chosen_measure(view, "penalty", "mean"), *measures(view, "ideal_penalty", ["mean"])])
     facets, axis = along_models(view, found)
@@ -109,7 +113,9 @@ def _shares(view: View, figures: Figures) -> tuple[Floats, Floats, Floats]:
 
 def _map(ax: Axes, view: View, figures: Figures, title: str, colours: str, norm: Normalize) -> QuadMesh:
     lefts, rights, shares = _shares(view, figures)
-    mesh = ax.pcolormesh(np.arange(len(lefts)), np.arange(len(rights)), np.ma.masked_equal(shares, 0), cmap=colours, norm=norm)
+    mesh = ax.pcolormesh(
+        np.arange(len(lefts)), np.arange(len(rights)), np.ma.masked_equal(shares, 0), cmap=colours, norm=norm
+    )
     for set_ticks, bins in (ax.set_xticks, lefts), (ax.set_yticks, rights):
         ticks = np.arange(len(bins))[:: -(-len(bins) // 6)]
         set_ticks(ticks, [f"{count:g}" for count in bins[ticks]])

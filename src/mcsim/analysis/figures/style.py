@@ -23,7 +23,18 @@ FORMATS = ("pdf", "svg", "png")
 GREY = "#555555"
 
 # Okabe and Ito's colours without their black and yellow, then some of Paul Tol's muted ones. Markers differ too.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#332288", "#999933", "#882255", "#44aa99")
+_COLOURS = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#d55e00",
+    "#56b4e9",
+    "#332288",
+    "#999933",
+    "#882255",
+    "#44aa99",
+)
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "p", "h")
 
 _SETTINGS: Any = {
@@ -68,7 +79,9 @@ def looks(methods: Sequence[object], attributes: Mapping[str, Any]) -> list[dict
     return [{"color": _COLOURS[i % len(_COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]} for i in places]
 
 
-def panels(count: int, columns: int | None = None, *, height: float = 1.75, **sharing: Any) -> tuple[Figure, list[Axes]]:
+def panels(
+    count: int, columns: int | None = None, *, height: float = 1.75, **sharing: Any
+) -> tuple[Figure, list[Axes]]:
     """A figure as wide as a page's text, or less for a single panel."""
     columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4)
     rows = math.ceil(count / columns)
@@ -93,7 +106,9 @@ def name_axes(axes: Sequence[Axes], x: str, y: str) -> None:
 def finish(figure: Figure, legend: Mapping[str, Artist], note: str) -> Figure:
     if legend:
         names = [text(name, 22) for name in legend]
-        drawn = figure.legend(list(legend.values()), ["."] * len(names), loc="outside right upper", ncols=-(-len(names) // 18))
+        drawn = figure.legend(
+            list(legend.values()), ["."] * len(names), loc="outside right upper", ncols=-(-len(names) // 18)
+        )
         for entry, name in zip(drawn.get_texts(), names, strict=True):  # A legend would skip names that begin with _.
             entry.set_text(name)
     if note:

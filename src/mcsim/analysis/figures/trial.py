@@ -25,7 +25,9 @@ def plot_trial(trial: xr.Dataset) -> Figure:
     trial = trial if "estimator" in trial.dims else _with_methods(trial)
     methods = [str(name) for name in trial["estimator"].values]
     styles = looks(methods, trial.attrs)
-    weighted = "model" in trial.dims and any(name in trial and trial[name].notnull().any() for name in ("weight", "selected"))
+    weighted = "model" in trial.dims and any(
+        name in trial and trial[name].notnull().any() for name in ("weight", "selected")
+    )
     figure, axes = panels(1 + weighted, height=1.8)
     legend = _data(axes[0], trial)
     along = (trial["x"] if trial["x"].ndim == 1 else trial["truth"]).values
@@ -44,7 +46,9 @@ def plot_trial(trial: xr.Dataset) -> Figure:
 def _with_methods(trial: xr.Dataset) -> xr.Dataset:
     """After one method was selected."""
     own = {name: trial[name].expand_dims("estimator") for name in ("fitted", "weight", "selected") if name in trial}
-    return xr.Dataset({name: trial[name].variable for name in trial.data_vars if name not in own} | own, attrs=trial.attrs)
+    return xr.Dataset(
+        {name: trial[name].variable for name in trial.data_vars if name not in own} | own, attrs=trial.attrs
+    )
 
 
 def _data(ax: Axes, trial: xr.Dataset) -> dict[str, Artist]:

@@ -1,0 +1,94 @@
+import copy
+
+import numpy as np
+import pytest
+from ruamel.yaml import YAML
+
+import mcsim
+from mcsim.api import IncompleteWarning, precision
+
+from support.commands import invoke
+
+STUDY = {
+    "task": "denoising",
+    "grid": {"sigma2": [0.01, 1, 30]},
+    "n": 12,
+    "signal": "sine",
+    "noise": {"type": "gaussian", "variance": "sigma2"},
+    "family": "knn",
+    "methods": ["erm", "ewa"],
+    "metrics": ["error", "loss", "oracle_loss"],
+    "trials": 100,
+    "precision": {"metric": "error", "statistic": "median", "mcse": 0.02, "max_trials": 1e4},
+}
+
+
+def scenario(**changes):
+    return {"studies": {"s": copy.deepcopy(STUDY) | changes}}
+
+
+def written(folder, name="s.yaml", **changes):
+    YAML().dump(scenario(**changes), folder / name)
+    return folder / name
+
+
+def test_each_cell_runs_until_all_its_methods_are_precise(run):
+    results = run(scenario())["s"]
+    frame, counts = mcsim.summarize(results, metric="error", statistic="median"), results.requested.values
+    assert counts[0] == 100 < counts[1] < counts[2] == 10_000
+    assert counts[1] in np.ceil(100 * 2 ** (np.arange(14) / 2))
+    assert (frame.groupby("sigma2").mcse.max() <= 0.02).tolist() == [True, True, False]
+    assert mcsim.summarize(results.isel(sigma2=1, trial=slice(counts[1] // 2)), metric="error", statistic="median").mcse.max() > 0.02
+    assert results.attrs["finished"] and results.attrs["precision"]["capped"] == ["sigma2=30"]
+
+
+def test_relative_targets_and_several_of_them(run):
+    targets = [{"statistic": "oracle_ratio", "relative_mcse": 0.01}, {"metric": "error", "mcse": "0.03 * sqrt(sigma2)"}]
+    frame = mcsim.summarize(run(scenario(precision=targets)))
+    ratio, mean = frame[frame.statistic == "oracle_ratio"], frame.query("metric == 'error' and statistic == 'mean'")
+    shares = np.maximum((ratio.mcse / ratio.value / 0.01).values, (mean.mcse / np.sqrt(mean.sigma2) / 0.03).values)
+    assert 0.6 < shares.reshape(3, 2).max(axis=1).min() and shares.max() <= 1
+
+
+def test_the_outcome_depends_neither_on_workers_nor_on_what_else_is_stored(tmp_path):
+    path = written(tmp_path)
+    first = invoke("run", path, "--out", tmp_path / "a.zarr", "--workers", 1)
+    assert "2 of 3 cells reached the precision" in first.stderr and "sigma2=30 hit max_trials" in first.stderr
+    assert "short of the precision: sigma2=30" in " ".join(first.stdout.split())
+    other = written(tmp_path, "other.yaml", methods=["sewa", "ewa"], grid={"sigma2": [30, 5, 1, 0.01]})
+    assert invoke("run", other, "--out", tmp_path / "b.zarr", "--trials", 12_000).exit_code == 0
+    assert (mcsim.load(tmp_path / "b.zarr")["s"].requested == 12_000).all()
+    assert invoke("run", path, "--out", tmp_path / "b.zarr", "--workers", 2).stdout == first.stdout
+    again = invoke("run", path, "--out", tmp_path / "a.zarr")
+    assert again.stdout == first.stdout and "Running" not in again.stderr
+
+
+def test_a_run_cut_short_between_rounds_is_unfinished_and_resumes(run, tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(precision._Ladder, "climb", interrupt)
+        run(scenario())
+    with pytest.warns(IncompleteWarning):
+        assert (mcsim.load(tmp_path / "store.zarr")["s"].status == 1).sum() == 600
+    assert mcsim.summarize(run(scenario())).equals(mcsim.summarize(run(scenario(), "whole.zarr")))
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ({"metric": "error"}, "precision: needs the standard error"),
+        ({"metric": "error", "mcse": 0}, "precision.mcse: must be greater than 0"),
+        ({"metric": "error", "relative": 0.1}, "Did you mean 'relative_mcse'"),
+        ({"metric": "eror", "mcse": 1}, "precision.metric: unknown metric of this study 'eror'"),
+        ({"metric": "error", "statistic": "medain", "mcse": 1}, "precision.statistic: unknown statistic 'medain'"),
+        ({"statistic": "median", "mcse": 1}, "needs the `metric`"),
+        ({"statistic": "coverage", "mcse": 1}, "precision.statistic: coverage does not apply"),
+        ({"metric": "error", "mcse": 1, "max_trials": 10}, "Raise max_trials"),
+    ],
+)
+def test_a_wrong_target_is_refused_before_the_run(tmp_path, target, message):
+    result = invoke("run", written(tmp_path, precision=target), "--out", tmp_path / "s.zarr")
+    assert result.exit_code == 2 and message in result.stderr and "s.yaml:" in result.stderr
+    assert not (tmp_path / "s.zarr").exists()

@@ -53,10 +53,14 @@ def test_the_columns_and_what_is_left_out(whole):
     assert set(whole[whole.C == 2].estimator.dropna()) == {"Mallows"} and set(whole[whole.C == 2].n) == {20}
     assert whole.groupby("n").model.max().to_dict() == {20: 5, 30: 7}
     assert whole[whole.metric == "loss"].groupby("n").trials.unique().map(list).to_dict() == {20: [60], 30: [90]}
-    assert whole[whole.statistic == "frequency"].groupby(["C", "n", "estimator"]).value.sum().tolist() == pytest.approx([1] * 9)
+    assert whole[whole.statistic == "frequency"].groupby(["C", "n", "estimator"]).value.sum().tolist() == pytest.approx(
+        [1] * 9
+    )
 
 
-@pytest.mark.parametrize("opener", [xr.open_datatree, lambda path: xr.open_zarr(path, group="s"), lambda path: mcsim.load(path).load()])
+@pytest.mark.parametrize(
+    "opener", [xr.open_datatree, lambda path: xr.open_zarr(path, group="s"), lambda path: mcsim.load(path).load()]
+)
 def test_however_it_was_opened(store, whole, opener):
     same(mcsim.summarize(opener(store)), whole)
 
@@ -91,7 +95,11 @@ def test_no_bit_depends_on_the_memory_budget(store, monkeypatch, versus):
 def test_memory_follows_one_slot_and_not_the_store(tmp_path, monkeypatch):
     values = np.random.default_rng(0).normal(size=(40, 2, 20_000))
     results = study({"loss": values}).drop_vars(["shared_records", "estimator"])
-    results.to_zarr(tmp_path / "s.zarr", consolidated=False, encoding={name: {"chunks": (1, 1, 20_000)} for name in ("loss", "status")})
+    results.to_zarr(
+        tmp_path / "s.zarr",
+        consolidated=False,
+        encoding={name: {"chunks": (1, 1, 20_000)} for name in ("loss", "status")},
+    )
     monkeypatch.setattr(trials, "BLOCK", 20_000)
     monkeypatch.setattr(trials, "KEPT", 1 << 19)
     results = xr.open_zarr(tmp_path / "s.zarr", consolidated=False, chunks=None)
@@ -122,7 +130,7 @@ def test_exact_quantities_have_no_error():
 
 def test_the_csv_is_the_frame_at_full_precision(store, whole):
     text = invoke("summary", store, "--format", "csv").stdout
-    read = pd.read_csv(io.StringIO(text), float_precision="round_trip")
+    read = pd.read_csv(io.StringIO(text), converters={"value": lambda text: float(text or "nan")})
     assert list(read) == list(whole) and np.array_equal(read.value, whole.value, equal_nan=True)
     assert {row["model"] for row in csv.DictReader(io.StringIO(text))} == {"", *map(str, range(8))}
 

@@ -50,7 +50,9 @@ def test_digits_follow_the_standard_error(value, mcse, shown):
 def test_the_papers_tables(tables):
     text = invoke("summary", tables).stdout
     assert max(map(len, text.splitlines())) <= 80
-    knn, resampling, bias = (re.search(rf"^{title}.*?^±", text, re.M | re.S)[0] for title in ("knn", "resampling: oracle", "penalty_bias"))
+    knn, resampling, bias = (
+        re.search(rf"^{title}.*?^±", text, re.M | re.S)[0] for title in ("knn", "resampling: oracle", "penalty_bias")
+    )
     assert knn.startswith("knn: median (IQR) of error, signal = sine")
     results = mcsim.load(tables)
     first = results["knn"].error.sel(signal="sine", sigma2=0.2, n=30, estimator="ERM").values
@@ -69,12 +71,16 @@ def test_metric_and_statistic_choose_the_text(tables):
 
 
 def test_rows_and_columns_give_the_papers_layout(tables):
-    text = invoke("summary", tables, "--study", "knn", "--rows", "sigma2", "--columns", "n,method", "--format", "markdown").stdout
+    text = invoke(
+        "summary", tables, "--study", "knn", "--rows", "sigma2", "--columns", "n,method", "--format", "markdown"
+    ).stdout
     assert text.count("| sigma2 | n = 30, ERM | n = 30, EWA | n = 30, SEWA | n = 50, ERM |") == 3
     assert re.findall(r"signal = (\w+)", text) == ["sine", "heavisine", "wave"]
 
 
-@pytest.mark.parametrize("options", [["--rows", "sigma"], ["--rows", "n", "--columns", "n"], ["--rows", "n", "--format", "csv"]])
+@pytest.mark.parametrize(
+    "options", [["--rows", "sigma"], ["--rows", "n", "--columns", "n"], ["--rows", "n", "--format", "csv"]]
+)
 def test_a_wrong_layout_is_refused(tables, options):
     result = invoke("summary", tables, *options)
     assert result.exit_code == 2 and not result.stdout and "Error" in result.stderr
@@ -100,8 +106,13 @@ def test_trials_and_failures_stand_beside_their_figures(form):
     status = np.ones((3, 3, 50), np.int8)
     status[0, 1, :7], status[:, 2], status[1, 0], status[2, 0, 20:], status[2, 1] = 2, 2, 3, 0, 0
     results = study(losses(3, 3), status=status).assign_attrs(finished=False)
-    text = " ".join(mcsim.tabulate(results, format=form).replace("{[}", "[").split())
-    assert (text.count("[43; 7 failed]"), text.count("[0; 50 failed]"), text.count("[20]"), text.count("[0]")) == (1, 3, 1, 1)
+    text = " ".join(mcsim.tabulate(results, format=form).replace("{[}", "[").replace("\\", "").split())
+    assert (text.count("[43; 7 failed]"), text.count("[0; 50 failed]"), text.count("[20]"), text.count("[0]")) == (
+        1,
+        3,
+        1,
+        1,
+    )
     assert "50 trials each" in text and "None failed" not in text and "Blank: not run" in text and "unfinished" in text
 
 
@@ -142,11 +153,11 @@ def compiled(text, folder):
 
 @needs_latex
 def test_labels_in_latex(awkward, tmp_path):
-    tiny = study({"loss": losses(1, 3)["loss"] * -1e-9}, methods=["β × é", "長", "Жук"])
+    tiny = study({"loss": losses(1, 3)["loss"] * -1e-9}, methods=["β × é", "D₁ ≤ ∞", "'a\"`"])
     printed, log = compiled(mcsim.tabulate(awkward, format="latex") + mcsim.tabulate(tiny, format="latex"), tmp_path)
     assert "Overfull" not in log
-    # The default font draws an underscore as a rule, which is no text.
-    for name in ["a b & 50%", "$x$", "<script>", "a|b", "σ²", "=1+1", "[*\\bf{x}#", "--]"]:
+    # The default font draws an underscore as a rule, which is no text. A superscript reads as its digit.
+    for name in ["a b & 50%", "$x$", "<script>", "a|b", "σ2", "=1+1", "[*\\bf{x}#", "--]"]:
         assert printed.replace("_", "").replace(" ", "").count(name.replace(" ", "")) >= 2, name
 
 

@@ -38,7 +38,12 @@ def test_each_cell_runs_until_all_its_methods_are_precise(run):
     assert counts[0] == 100 < counts[1] < counts[2] == 10_000
     assert counts[1] in np.ceil(100 * 2 ** (np.arange(14) / 2))
     assert (frame.groupby("sigma2").mcse.max() <= 0.02).tolist() == [True, True, False]
-    assert mcsim.summarize(results.isel(sigma2=1, trial=slice(counts[1] // 2)), metric="error", statistic="median").mcse.max() > 0.02
+    assert (
+        mcsim.summarize(
+            results.isel(sigma2=1, trial=slice(counts[1] // 2)), metric="error", statistic="median"
+        ).mcse.max()
+        > 0.02
+    )
     assert results.attrs["finished"] and results.attrs["precision"]["capped"] == ["sigma2=30"]
 
 
@@ -47,7 +52,7 @@ def test_relative_targets_and_several_of_them(run):
     frame = mcsim.summarize(run(scenario(precision=targets)))
     ratio, mean = frame[frame.statistic == "oracle_ratio"], frame.query("metric == 'error' and statistic == 'mean'")
     shares = np.maximum((ratio.mcse / ratio.value / 0.01).values, (mean.mcse / np.sqrt(mean.sigma2) / 0.03).values)
-    assert 0.6 < shares.reshape(3, 2).max(axis=1).min() and shares.max() <= 1
+    assert shares.reshape(3, 2).max(axis=1).min() > 0.6 and shares.max() <= 1
 
 
 def test_the_outcome_depends_neither_on_workers_nor_on_what_else_is_stored(tmp_path):

@@ -21,20 +21,3 @@ def study(own, shared=None, *, methods=None, levels=None, status=None, data=None
     variables["shared_records"] = "c", [json.dumps({"data": str(key)}) for key in data or range(cells)]
     coordinates = {"c": levels or list(range(cells)), "estimator": methods or list("ABCDEFGH"[:count])}
     return xr.Dataset(variables | others, coordinates, {"name": "s", "factors": ["c"]})
-
-
-def awkward_scenario(trials=40):
-    """Every awkward label names a method, and a level too."""
-    return {
-        "trials": trials,
-        "studies": {
-            "labels": {
-                "task": "denoising",
-                "grid": {"signal": dict.fromkeys(AWKWARD, "sine")},
-                "n": 12,
-                "family": "knn",
-                "methods": {name: {"type": "ewa", "beta": 1 + i} for i, name in enumerate(AWKWARD)},
-                "metrics": ["error"],
-            }
-        },
-    }

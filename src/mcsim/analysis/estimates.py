@@ -73,15 +73,14 @@ class Sample:
         return self.linear(value, (one.influence() - value * other.influence()) / other.value)
 
     def quantile(self, p: float) -> Estimate:
-        """NumPy's default quantile of the first column, with the standard error √(p(1 − p)/N)/density."""
-        value, sparsity = self._quantile(p), self._sparsity(p)
+        """NumPy's default quantile of the first column."""
+        value, mcse = self._quantile(p), self._quantile_error(p)
 
         def influence() -> Floats:
             below = self.mean(self.columns[0] <= value)
             # Scaled to the standard error, which ties at the quantile would otherwise lower.
             return np.asarray(np.where(below.mcse > 0, -mcse / below.mcse, 0) * below.influence())
 
-        mcse = sparsity * np.sqrt(p * (1 - p) / self.size)
         return Estimate(value, mcse, influence)
 
     def iqr(self) -> Estimate:
@@ -100,13 +99,22 @@ class Sample:
         between = np.where((low == high) | np.isinf(low), low, low + share * (high - low))
         return np.where(self.size > 0, between, np.nan)
 
-    def _sparsity(self, p: float) -> Floats:
-        """1/density at the p-quantile, from the order statistics that bound a 95% interval for it."""
-        reach = 1.96 * np.sqrt(p * (1 - p) / self.size)
-        low, high = np.maximum(p - reach, 0), np.minimum(p + reach, 1)
+    def _quantile_error(self, p: float) -> Floats:
+        """√(p(1 − p)/N)/density, from the order statistics that bound a 95% interval for the p-quantile.
+
+        The slope between them is taken against logit p, on which scale quantiles lie near a line in the tails too.
+        """
+        n = self.size
+
+        def logit(share: float | Floats) -> Floats:
+            """Of the probability that NumPy's quantile at this share really has below it."""
+            return np.asarray(np.log((share * (n - 1) + 0.5) / ((1 - share) * (n - 1) + 0.5)))
+
+        spread = 2 * np.cosh(logit(p) / 2) / np.sqrt(n)
+        low, high = (1 / (1 + (1 - p) / p * np.exp(z * spread)) for z in (1.96, -1.96))
+        slope = (self._quantile(high) - self._quantile(low)) / (logit(high) - logit(low))
         # Beyond the quartiles, a quantile that is expected to lie outside the sample has no standard error.
-        enough = (self.size > 1) & ((self.size * min(p, 1 - p) >= 1) | (0.25 <= p <= 0.75))
-        return np.where(enough, (self._quantile(high) - self._quantile(low)) / (high - low), np.nan)
+        return np.where((n > 1) & ((n * round(min(p, 1 - p), 12) >= 1) | (0.25 <= p <= 0.75)), slope * spread, np.nan)
 
 
 def binomial_error(share: Floats, size: Array) -> Floats:

@@ -136,7 +136,7 @@ def points(ax: Axes, x: Floats, value: Floats, mcse: Floats, look: dict[str, Any
 
 def dodged(positions: Ints, place: int, count: int) -> Floats:
     """Side by side about each position."""
-    return positions.astype(float) + 0.8 * ((place + 0.5) / count - 0.5)
+    return np.asarray(positions + 0.8 * ((place + 0.5) / count - 0.5), dtype=float)
 
 
 def categories(axes: Sequence[Axes], levels: Sequence[object]) -> None:

@@ -9,16 +9,18 @@ from mcsim.analysis.comparing import BEST, TIED
 from mcsim.analysis.tables.digits import MISSING, Number
 from mcsim.analysis.tables.table import Alignment, Entry, Table
 
-_WIDTH, _HEIGHT = 80, 36  # Of a page, in digits of the small font and in lines.
+_WIDTH, _HEIGHT = 74, 36  # Of a page, in digits of the small font and in lines.
 
 # What the default fonts would print as something else, or a line's end would take as its argument.
-_ASCII = {"|": r"\textbar{}", '"': r"\texttt{\char34}", "[": "{[}", "*": "{*}", "-": "{-}", "`": r"\`{}", "'": "{'}"}
+_OWN = {"|": r"\textbar{}", '"': r"\texttt{\char34}", "[": "{[}", "*": "{*}", "-": "{-}", "`": r"\`{}", "'": "{'}"}
+_OWN |= {c: rf"\textsuperscript{{{digit}}}" for digit, c in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
+_OWN |= {c: rf"\textsubscript{{{digit}}}" for digit, c in enumerate("₀₁₂₃₄₅₆₇₈₉")}
 _ENCODER = UnicodeToLatexEncoder(
     conversion_rules=[
-        UnicodeToLatexConversionRule(RULE_DICT, {ord(c): text for c, text in _ASCII.items()}),
+        UnicodeToLatexConversionRule(RULE_DICT, {ord(c): text for c, text in _OWN.items()}),
         "defaults",
     ],
-    unknown_char_policy="unihex",
+    unknown_char_policy="keep",
     unknown_char_warning=False,
 )
 
@@ -32,13 +34,9 @@ def paragraph(text: str) -> str:
 
 
 def render(table: Table) -> str:
-    stubs = sum(max(len(row[i]) for row in [table.stubs, *table.rows]) + 2 for i in range(len(table.stubs)))
+    stubs = sum(max(len(row[i]) for row in [table.stubs, *table.rows]) + 3 for i in range(len(table.stubs)))
     widths = [
-        max(
-            len(labels[-1]),
-            *(max(len("".join(entry.number)) + 1, len(entry.basis) * 3 // 4) for entry in entries if entry),
-        )
-        + 3
+        max(len(labels[-1]), *(_width(entry) for entry in entries if entry)) + 3
         for labels, entries in zip(table.columns, zip(*table.entries, strict=True), strict=True)
     ]
     bands = table.bands(widths, max(_WIDTH - stubs, *widths))
@@ -49,6 +47,11 @@ def render(table: Table) -> str:
     return "\n".join(
         _float(table, parts[start : start + together], continued=start > 0) for start in range(0, len(parts), together)
     )
+
+
+def _width(entry: Entry) -> int:
+    digits = "".join(entry.number)
+    return max(len(digits) + 2 * digits.count("e") + 2, len(entry.basis) * 3 // 4)
 
 
 def _float(table: Table, parts: list[Table], *, continued: bool) -> str:
@@ -93,8 +96,11 @@ def _lines(entry: Entry) -> list[Number | str]:
 
 
 def _cell(entry: Entry, alignment: Alignment) -> list[str]:
-    around = {BEST: r"\mathbf{%s}", TIED: r"%s\rlap{$^\dagger$}"}.get(entry.mark, "%s")
-    lines = [_number(entry.number, alignment, around)]
+    lines = [_number(entry.number, alignment, r"%s\rlap{$^\dagger$}" if entry.mark == TIED else "%s")]
+    if entry.mark == BEST:  # Unlike the usual bold, this one has digits of the usual width.
+        lines[0] = re.sub(
+            r"(?<![\d.])(?<!phantom\{)[\d.]+", r"\\mbox{\\fontseries{b}\\selectfont \g<0>}", lines[0], count=1
+        )
     lines += [_number(entry.spread, alignment, r"\llap{(}%s\rlap{)}")] if entry.spread else []
     return lines + [rf"{{\scriptsize {escape(entry.basis)}}}"] * bool(entry.basis)
 

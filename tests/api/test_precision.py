@@ -97,3 +97,43 @@ def test_a_wrong_target_is_refused_before_the_run(tmp_path, target, message):
     result = invoke("run", written(tmp_path, precision=target), "--out", tmp_path / "s.zarr")
     assert result.exit_code == 2 and message in result.stderr and "s.yaml:" in result.stderr
     assert not (tmp_path / "s.zarr").exists()
+
+
+PLUGIN = """
+import mcsim
+
+@mcsim.generator
+def uniform(rng):
+    return rng.random()
+
+@mcsim.method
+def never(data):
+    return {"p_value": 1.0}
+
+@mcsim.method
+def hopeless(data):
+    raise mcsim.Failed("no")
+"""
+
+
+@pytest.fixture
+def custom(tmp_path):
+    (tmp_path / "own.py").write_text(PLUGIN)
+    settings = {"task": "custom", "generate": "uniform", "trials": 10}
+    return lambda **more: {"plugins": [str(tmp_path / "own.py")], "studies": {"s": settings | more}}
+
+
+def test_an_event_not_yet_seen_is_not_precise_and_a_failing_method_is_not_waited_for(run, custom):
+    results = run(custom(methods=["never", "hopeless"], precision={"statistic": "power", "mcse": 0.02}))["s"]
+    assert results.requested == 114  # The first of 10 × 2^(k/2) that makes 2/N at most 0.02.
+    assert results.attrs["precision"]["capped"] == []
+
+
+def test_methods_that_all_fail_end_the_run_and_are_counted(run, custom):
+    results = run(custom(methods=["hopeless"], precision={"metric": "estimate", "mcse": 0.02}))
+    assert mcsim.tabulate(results) == "s: no trial has given a value. Failed: hopeless 10.\n"
+
+
+def test_a_metric_that_no_method_returns_is_refused(run, custom):
+    with pytest.raises(mcsim.InputError, match="Did you mean 'p_value'"):
+        run(custom(methods=["never"], precision={"metric": "pvalue", "mcse": 0.02}))

@@ -18,11 +18,7 @@ def asked(study: Study, stored: xr.Dataset) -> xr.Dataset:
     part = stored.isel({dim: _indexer([known[dim][level] for level in levels[dim]]) for dim in levels})
     names = {"status", "records", "shared_records", *(metric.name for metric in study.metrics)}
     names.update(name for cell in study.cells for name in cell.constants)
-    part = part.drop_vars(
-        []
-        if study.open_metrics
-        else [name for name in part.data_vars if name not in names and not str(name).endswith("true_value")]
-    )
+    part = part if study.open_metrics else part.drop_vars([name for name in part.data_vars if name not in names])
     trials = [[cell.trials * (label in cell.methods) for label in study.estimators] for cell in study.cells]
     requested = np.array(trials).reshape([len(values) for values in levels.values()])
     return part.assign(requested=(list(levels), requested)).assign_attrs(factors=list(study.factors), finished=True)

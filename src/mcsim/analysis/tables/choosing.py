@@ -7,7 +7,7 @@ import numpy as np
 
 from mcsim.analysis.comparing import Reference
 from mcsim.analysis.labels import label
-from mcsim.analysis.measuring import Figures, figures_of, measures, slots_of
+from mcsim.analysis.measuring import Figures, batches, figures_of, measures, slots_of
 from mcsim.analysis.statistics import Measure
 from mcsim.analysis.summary import Question
 from mcsim.analysis.tables.arranging import OTHER_DIMENSIONS, Layout, arrange
@@ -34,13 +34,22 @@ def tables_of(views: Sequence[View], question: Question, layout: Layout) -> Iter
             found = question.answer(view, reference, metrics) if metrics else []
         else:
             found = figures_of(view, [one for name in metrics for one in headline(view, name)])
-        groups = _grouped([_without_unselected(figures) for figures in found if len(figures.slots)], named=named)
+        found = [one for one in found if len(one.slots) and (named or one.failed.any() or one.trials.any() or one.measure.name == "exact")]
+        groups = _grouped([_without_unselected(figures) for figures in found], named=named)
         for group in groups:
             yield from _tables(view, group, layout, reference)
         for name, rows in long.items():
             yield f"{view.name}: {label(name)} takes {rows:,} rows. `mcsim summary --metric {label(name)}` prints it."
         if not (groups or long or named or reference):
-            yield f"{view.name}: there are no results yet."
+            yield f"{view.name}: no trial has given a value. {_failures(view)}"
+
+
+def _failures(view: View) -> str:
+    slots, counts = slots_of(view, "status"), np.zeros(view.shape[ESTIMATOR], dtype=int)
+    for rows, batch in batches(view, "status", slots):
+        np.add.at(counts, slots[rows, ESTIMATOR], batch.failed.sum(axis=1))
+    failed = [f"{label(name)} {count:,}" for name, count in zip(view.levels["estimator"], counts, strict=True) if count]
+    return f"Failed: {', '.join(failed)}." if failed else "None failed."
 
 
 def leading_metrics(view: View) -> list[str]:

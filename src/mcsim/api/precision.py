@@ -16,7 +16,6 @@ from mcsim.analysis.measuring import Figures, figures_of, measures
 from mcsim.analysis.statistics import measure, statistic_named
 from mcsim.analysis.view import ESTIMATOR, View
 from mcsim.api.asked import asked
-from mcsim.arrays import Floats
 from mcsim.engine.progress import Reporter
 from mcsim.engine.session import Session
 from mcsim.errors import InputError, unknown
@@ -83,23 +82,26 @@ class _Ladder:
         study = asked(self.study, stored)
         is_open = self._open.reshape(*study["requested"].shape[:-1], 1)
         view, cells = View(study.assign(requested=study["requested"] * is_open)), list(self.study.cells)
-        wanted = np.zeros(len(cells))
-        short = np.zeros(len(cells), dtype=bool)
-        for kind in _distinct_targets(self.study):
-            for figures in self._figures(view, kind):
-                numbers = np.ravel_multi_index(tuple(figures.slots[:, :-1].T), view.shape[:-1]) // view.shape[ESTIMATOR]
-                for number, value, mcse in zip(numbers, np.abs(figures.value), _cautious(figures), strict=True):
-                    for target in (t for t in cells[number].precision if _kind(t) == _kind(kind)):
-                        allowed = max(target.mcse, target.relative_mcse * value)
-                        if not mcse <= allowed:
-                            short[number] = True
-                            wanted[number] = max(wanted[number], self._next(number, mcse / allowed, target.max_trials))
+        wanted, short = np.zeros(len(cells)), np.zeros(len(cells), dtype=bool)
+        for number, target, need in self._needs(view):
+            if not need <= 1:
+                short[number] = True
+                wanted[number] = max(wanted[number], min(self._next(number, need), target.max_trials))
         self._open = wanted > [cell.trials for cell in cells]
         self._capped += np.flatnonzero(short & ~self._open).tolist()
         for number in np.flatnonzero(self._open):
             cells[number] = replace(cells[number], trials=int(wanted[number]))
         self.study = replace(self.study, cells=cells)
         return bool(self._open.any())
+
+    def _needs(self, view: View) -> Iterator[tuple[int, Target, float]]:
+        """For each figure that has a target, its cell's number, and how many times its trials the target calls for."""
+        for kind in _distinct_targets(self.study):
+            for figures in self._figures(view, kind):
+                numbers = np.ravel_multi_index(tuple(figures.slots[:, :-1].T), view.shape[:-1]) // view.shape[ESTIMATOR]
+                for number, *figure in zip(numbers, figures.value, figures.mcse, figures.trials, strict=True):
+                    targets = (target for target in self.study.cells[number].precision if _kind(target) == _kind(kind))
+                    yield from ((number, target, _need(target, *figure)) for target in targets)
 
     def _figures(self, view: View, target: Target) -> Iterator[Figures]:
         """Those that rest on a trial. More trials would not help a method that always fails, or lacks the metric."""
@@ -112,14 +114,14 @@ class _Ladder:
                 self._valueless["the data" if figures.shared else str(view.levels["estimator"][position])] = None
             yield figures.where(figures.trials > 0)
 
-    def _next(self, number: int, excess: float, cap: int) -> int:
+    def _next(self, number: int, need: float) -> int:
         """The next rung, or a later one that has at most 70% of the trials that the standard error calls for."""
         first, trials = self._first[number], self.study.cells[number].trials
-        growth = min(0.7 * excess**2, _MOST_GROWTH) if excess > 0 else 2
+        growth = 2 if math.isnan(need) else min(0.7 * need, _MOST_GROWTH)
         rung = math.floor(2 * math.log2(trials * growth / first))
         while (count := math.ceil(first * 2 ** (rung / 2))) <= trials:
             rung += 1
-        return min(count, cap)
+        return count
 
     def _capped_cells(self) -> list[Cell]:
         return [self.study.cells[number] for number in sorted(self._capped)]
@@ -142,9 +144,10 @@ class _Ladder:
             yield f"  Not judged where every trial failed: {', '.join(self._valueless)}"
 
 
-def _cautious(figures: Figures) -> Floats:
+def _need(target: Target, value: float, mcse: float, trials: int) -> float:
     """A share of exactly 0 or 1 has no spread yet, but may be 3/N away, which would give a standard error near 2/N."""
-    return np.where((figures.mcse == 0) & np.isin(figures.value, [0, 1]), 2 / figures.trials, figures.mcse)
+    allowed = max(target.mcse, target.relative_mcse * abs(value))
+    return 2 / trials / allowed if mcse == 0 and value in (0, 1) else (mcse / allowed) ** 2
 
 
 def _kind(target: Target) -> tuple[str | None, str]:

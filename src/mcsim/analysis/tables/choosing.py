@@ -34,7 +34,11 @@ def tables_of(views: Sequence[View], question: Question, layout: Layout) -> Iter
             found = question.answer(view, reference, metrics) if metrics else []
         else:
             found = figures_of(view, [one for name in metrics for one in headline(view, name)])
-        found = [one for one in found if len(one.slots) and (named or one.failed.any() or one.trials.any() or one.measure.name == "exact")]
+        found = [
+            one
+            for one in found
+            if len(one.slots) and (named or one.failed.any() or one.trials.any() or one.measure.name == "exact")
+        ]
         groups = _grouped([_without_unselected(figures) for figures in found], named=named)
         for group in groups:
             yield from _tables(view, group, layout, reference)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder  # type: ignore
+from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from mcsim.analysis.comparing import BEST, TIED
 from mcsim.analysis.tables.digits import MISSING, Number

@@ -89,7 +89,7 @@ class _Ladder:
                 wanted[number] = max(wanted[number], min(self._next(number, need), target.max_trials))
         self._open = wanted > [cell.trials for cell in cells]
         self._capped += np.flatnonzero(short & ~self._open).tolist()
-        for number in np.flatnonzero(self._open):
+        for number in np.flatnonzero(self._open).tolist():
             cells[number] = replace(cells[number], trials=int(wanted[number]))
         self.study = replace(self.study, cells=cells)
         return bool(self._open.any())

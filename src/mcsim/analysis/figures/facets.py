@@ -115,18 +115,18 @@ class Facets:
         for ax in self.axes:
             if not ax.has_data():
                 ax.text(0.5, 0.5, "not run", transform=ax.transAxes, ha="center", color=GREY)
-        name_axes(self.axes, text(x), text(y, 26 if len(self.axes) > 1 else 40))
+        name_axes(self.axes, text(x), text(y, 30 if len(self.axes) > 1 else 40))
         return finish(self.figure, self.legend, note)
 
 
 def curve(ax: Axes, x: Floats, value: Floats, mcse: Floats, look: dict[str, Any]) -> Artist:
-    """A line with its band, or where an x repeats, points with their bars."""
+    """A line with its band, or where an x repeats, points with their bars. Open markers show lines that coincide."""
     if len(np.unique(x)) < max(len(x), 2):
         return points(ax, x, value, mcse, look | {"alpha": 0.7 if len(x) > 1 else 1})
     order = np.argsort(x)
     x, value, reach = x[order], value[order], Z * mcse[order]
     ax.fill_between(x, value - reach, value + reach, color=look["color"], alpha=0.22, linewidth=0)
-    return ax.plot(x, value, markevery=-(-len(x) // 16), **look)[0]
+    return ax.plot(x, value, markevery=-(-len(x) // 16), markersize=4, fillstyle="none", markeredgewidth=0.9, **look)[0]
 
 
 def points(ax: Axes, x: Floats, value: Floats, mcse: Floats, look: dict[str, Any]) -> Artist:

@@ -31,10 +31,12 @@ from mcsim.analysis.figures.models import along_models
 from mcsim.analysis.figures.style import GREY, finish, looks, styled, text
 from mcsim.analysis.labels import label
 from mcsim.analysis.measuring import Figures, figures_of, measures
-from mcsim.analysis.view import ESTIMATOR, View
+from mcsim.analysis.view import ESTIMATOR, View, gather
 from mcsim.arrays import Floats
 from mcsim.errors import InputError
 
+_DASHES = [(1, 0), (4, 1.2), (1.2, 1), (5, 1, 1, 1)]  # So that steps that coincide all show.
+_COMPARED = {"difference": "{} less that of {}", "ratio": "{} relative to {}", "win_rate": "win rate in {} against {}"}
 _NEUTRAL = {"difference": 0, "ratio": 1, "win_rate": 0.5}
 
 
@@ -65,7 +67,7 @@ def plot_statistic(
         subject = measure.metric if kind == "win_rate" else measure.title
         figures, title, neutral = (
             found[0],
-            f"{subject}: {kind.replace('_', ' ')} versus {reference.text}",
+            _COMPARED[kind].format(subject, reference.text),
             _NEUTRAL[kind],
         )
     facets, axis = along_models(view, [figures]) if figures.per_model else _along_factor(view, figures, x, bands=True)
@@ -98,7 +100,8 @@ def _along_factor(view: View, figures: Figures, x: str | None, *, bands: bool) -
     for ax, name, look, rows in facets.series(figures):
         value, mcse = figures.value[rows], figures.mcse[rows]
         if bands:
-            facets.legend[name] = curve(ax, np.array(levels, dtype=float)[positions[rows]], value, mcse, look)
+            x_values = np.array(levels, dtype=float)[positions[rows]]
+            facets.legend.setdefault(name, curve(ax, x_values, value, mcse, look))
         elif x:
             place = int(np.searchsorted(methods, figures.slots[rows[0], ESTIMATOR]))
             facets.legend[name] = points(ax, dodged(positions[rows], place + 1, len(methods) + 2), value, mcse, look)
@@ -125,11 +128,16 @@ def plot_distributions(study: Study, metric: str | None = None, *, x: str | None
     facets = Facets(view, x)
     found = figures_of(view, measures(view, metric, ["q5", "q25", "median", "q75", "q95"]))
     quantiles, slots = np.array([figures.value for figures in found]), found[0].slots
+    truths = [one.variables[1] for one in measures(view, metric, ["bias"]) if not view.has(one.variables[1], "trial")]
     count = 1 if found[0].shared or not x else view.shape[ESTIMATOR]
     for ax, name, look, rows in facets.series(found[0]):
         at = dodged(slots[rows, view.axes.index(x or "estimator")], slots[rows[0], ESTIMATOR] if x else 0, count)
         _boxes(ax, at, quantiles[:, rows], 0.62 / count, look["color"])
         facets.legend |= {name: Patch(facecolor=(look["color"], 0.45), edgecolor=look["color"])} if x else {}
+        for truth in truths:
+            level = gather(view.table(truth), slots[rows])
+            facets.legend["truth"] = ax.hlines(level, at - 0.4 / count, at + 0.4 / count, GREY, "dotted", linewidth=1)
+    facets.legend = dict(sorted(facets.legend.items(), key=lambda entry: entry[0] == "truth"))
     categories(facets.axes, view.levels[x or "estimator"])
     for ax in facets.axes if is_wide(quantiles) else ():
         ax.set_yscale("log")
@@ -165,7 +173,9 @@ def plot_nested_loop(study: Study, metric: str | None = None, statistic: str | N
             x, value, reach = edges.repeat(2)[1:-1], value[:-1].repeat(2), reach[:-1].repeat(2)
             top.fill_between(x, value - reach, value + reach, color=look["color"], alpha=0.22, linewidth=0)
             name = figures.measure.metric if figures.shared else str(view.levels["estimator"][position])
-            legend[name] = top.plot(x, value, color=look["color"], linewidth=0.9)[0]
+            legend[name] = top.plot(
+                x, value, color=look["color"], linewidth=1, dashes=_DASHES[position % len(_DASHES)]
+            )[0]
     top.set(ylabel=text(figures.measure.title), xticks=[], xlim=(0, edges[-1]))
     top.set_yscale("log" if is_wide(figures.value) else "linear")
     _staircases(bottom, view, factors)

@@ -85,6 +85,12 @@ class View:
         return sorted(names, key=lambda name: (name not in ("model_dimension", "model_k"), name))
 
     @cached_property
+    def size_descriptor(self) -> str | None:
+        """The first number that every model has: its dimension or k, unless families of several kinds are joined."""
+        numeric = (name for name in self.descriptors if name in self._numeric)
+        return next((name for name in numeric if not (self.members & np.isnan(self.table(name))).any()), None)
+
+    @cached_property
     def has_all_models(self) -> bool:
         """Whether positions along `model` still mean what they meant in the store."""
         return bool(self.descriptors) and self.shape[MODEL] == self.attrs.get("models", self.shape[MODEL])

@@ -32,20 +32,15 @@ _NAMES = {"ideal_penalty": "ideal penalty", "oracle_selected": "oracle"}
 
 def along_models(view: View, found: Sequence[Figures]) -> tuple[Facets, str]:
     """Curves over the models' dimension or k, or over their positions where those do not describe them all."""
-    facets, slots = Facets(view), np.concatenate([figures.slots for figures in found])
-    usable = [
-        d
-        for d in view.descriptors
-        if view.table(d).dtype.kind == "f" and not np.isnan(gather(view.table(d), slots)).any()
-    ]
-    xs = [gather(view.table(usable[0]), f.slots) if usable else f.slots[:, MODEL].astype(float) for f in found]
+    facets, size = Facets(view), view.size_descriptor
+    xs = [gather(view.table(size), f.slots) if size else f.slots[:, MODEL].astype(float) for f in found]
     for figures, x in zip(found, xs, strict=True):
         for ax, name, look, rows in facets.series(figures):
             look = look | {"linestyle": "--"} if figures.shared and len(np.unique(x[rows])) == len(rows) > 1 else look
             name = _NAMES.get(name, name) if figures.shared else name
             facets.legend[name] = curve(ax, x[rows], figures.value[rows], figures.mcse[rows], look)
     numbers(facets.axes, np.concatenate(xs))
-    return facets, usable[0].removeprefix("model_") if usable else "model"
+    return facets, size.removeprefix("model_") if size else "model"
 
 
 @styled

@@ -94,8 +94,8 @@ def _dimensions(view: View, found: Sequence[Figures]) -> dict[str, _Dimension]:
     }
     if found[0].per_model:
         heading, labels = view.model_labels(slots)
-        # One label may have different positions in different cells' families.
-        distinct = list(dict.fromkeys(labels[row] for row in np.argsort(slots[:, MODEL], kind="stable")))
+        # One label may have different positions in different cells' families. It is placed by its last.
+        distinct = list(dict.fromkeys(labels[row] for row in np.argsort(-slots[:, MODEL], kind="stable")))[::-1]
         places = {text: place for place, text in enumerate(distinct)}
         dimensions["model"] = _Dimension(heading, distinct, np.array([places[text] for text in labels]))
     for name, labels in ("metric", [f.measure.metric for f in found]), ("statistic", [f.name for f in found]):

@@ -67,7 +67,7 @@ def leading_metrics(view: View) -> list[str]:
 def headline(view: View, metric: str) -> list[Measure]:
     """What a reader wants to know first about a metric."""
     if metric in POSITIONS:
-        described = [name for name, (position, _) in view.derived.items() if position == metric]
+        described = [name for name, parts in view.derived.items() if parts == (metric, view.size_descriptor)]
         return measures(view, described[0], ["mean"]) if described else measures(view, metric, ["frequency"])
     special = measures(view, metric, ["oracle_ratio", "penalty_ratio", *_AGAINST_TRUTH, "exact"])
     plain = measures(view, metric, ["median", "iqr"] if metric == "error" else ["mean"])
@@ -77,9 +77,9 @@ def headline(view: View, metric: str) -> list[Measure]:
 
 
 def _rows(view: View, metric: str) -> int:
-    if not view.has(metric, "model"):
-        return 0
-    return len(np.unique(np.delete(slots_of(view, metric), ESTIMATOR, axis=1), axis=0))
+    """Of its table, if that has one for each model."""
+    per_model = view.has(metric, "model") or (metric in POSITIONS and not view.size_descriptor)
+    return len(view.slots(shared=True, per_model=True)) if per_model else 0
 
 
 def _checked(layout: Layout, views: Sequence[View]) -> Layout:

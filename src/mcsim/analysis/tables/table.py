@@ -61,11 +61,11 @@ class Table:
         ]
 
     def legend(self, best: str) -> str:
-        """The notes, with what the marks mean. `best` is how the format shows the best method."""
+        """The notes, and on a second line what the marks mean. `best` is how the format shows the best method."""
         marks = {entry.mark for row in self.entries for entry in row if entry}
         words = [f"{best} {self.best}."] * (BEST in marks)
         words += ["† A paired test at 5% cannot tell it from the best."] * (TIED in marks)
-        return " ".join([*self.notes, *words])
+        return "\n".join(filter(None, [" ".join(self.notes), " ".join(words)]))
 
     def bands(self, widths: Sequence[int], room: int) -> list[slice]:
         """The fewest runs of columns that each fit the room, as even as may be, and whole groups where those fit."""

@@ -16,7 +16,8 @@ _LONGEST_LABEL = 24  # Longer labels of columns are folded.
 
 
 def paragraph(text: str) -> str:
-    return "".join(f"{part}\n" for line in textwrap.wrap(text, WIDTH) for part in chop_cells(line, WIDTH))
+    lines = [line for given in text.splitlines() for line in textwrap.wrap(given, WIDTH)]
+    return "".join(f"{part}\n" for line in lines for part in chop_cells(line, WIDTH))
 
 
 def render(table: Table) -> str:

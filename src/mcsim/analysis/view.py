@@ -34,6 +34,9 @@ class View:
     def __init__(self, study: xr.Dataset) -> None:
         if "status" not in study.variables:
             raise InputError("this is not a study of mcsim: it lacks the variable `status`, which tells what counts")
+        study = study.drop_dims("model") if study.sizes.get("model") == 0 else study
+        if empty := [str(dim) for dim, size in study.sizes.items() if not size]:
+            raise InputError(f"there is nothing to summarise: no {empty[0]} is selected")
         self.attrs, self.variables = study.attrs, {str(name): values for name, values in study.variables.items()}
         self._study = study
         self.name: str = study.attrs.get("name", "study")

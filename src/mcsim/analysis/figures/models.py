@@ -75,6 +75,8 @@ def plot_selection(study: Study) -> Figure:
     if has_map(view):
         return _maps(view, found[::-1], figures_of(view, measures(view, "selectable", ["mean"])))
     facets, axis = along_models(view, found)
+    for ax in facets.axes:
+        ax.set_ylim(bottom=0)
     return facets.finish(axis, "share of trials selected", f"{INTERVALS}. {basis(view, found[0])}")
 
 

@@ -37,7 +37,7 @@ def plot_trial(trial: xr.Dataset) -> Figure:
         shape = {"marker": ""} if trial["x"].ndim == 1 else {"linestyle": "", "markersize": 2}
         legend[name] = axes[0].plot(along[order], fitted[order], **look | shape)[0]
     if weighted:
-        _weights(axes[1], trial, styles)
+        legend |= _weights(axes[1], trial, methods, styles)
     where = f" at {cell_label(trial.attrs['at'])}" if trial.attrs.get("at") else ""
     failed = f" Failed: {', '.join(trial.attrs['failures'])}." if trial.attrs.get("failures") else ""
     return finish(figure, legend, f"Trial {trial.attrs.get('trial')} of {trial.attrs.get('study')}{where}.{failed}")
@@ -63,19 +63,31 @@ def _data(ax: Axes, trial: xr.Dataset) -> dict[str, Artist]:
     return {"data": data, "truth": ax.plot(along[order], truth[order], "k--", zorder=3)[0]}
 
 
-def _weights(ax: Axes, trial: xr.Dataset, styles: Sequence[dict[str, Any]]) -> None:
-    """Weights are added over models of one dimension or k. A selected model is a vertical line."""
+def _weights(ax: Axes, trial: xr.Dataset, methods: list[str], styles: Sequence[dict[str, Any]]) -> dict[str, Artist]:
+    """Weights, added over the models of one dimension or k. If every method selects, a row for each with its choice."""
     names = [name for name in ("model_dimension", "model_k") if name in trial and trial[name].notnull().all()]
     sizes, place = np.unique(trial[names[0]].values if names else np.arange(trial.sizes["model"]), return_inverse=True)
-    for position, look in enumerate(styles):
-        if "selected" in trial and (chosen := trial["selected"].values[position]) >= 0:
-            ax.axvline(sizes[place[int(chosen)]], color=look["color"], linestyle=(2 * position, (4, 3)))
-        elif "weight" in trial and np.isfinite(weights := trial["weight"].values[position]).all():
-            if np.count_nonzero(weights) == 1:
-                ax.axvline(sizes[place[weights.argmax()]], color=look["color"], linestyle=(2 * position, (4, 3)))
-            else:
-                ax.plot(sizes, np.bincount(place, weights), markevery=(position, 2 + len(sizes) // 12), **look)
+    weights = trial["weight"].values.copy() if "weight" in trial else np.full((len(methods), len(place)), np.nan)
+    for position in np.flatnonzero(trial["selected"] >= 0) if "selected" in trial else ():
+        weights[position] = np.arange(len(place)) == trial["selected"].values[position]
+    known = np.isfinite(weights).all(axis=1)
+    selects = known & (np.count_nonzero(weights, axis=1) == 1)
+    axis, legend = names[0].removeprefix("model_") if names else "model", dict[str, Artist]()
+    for position in np.flatnonzero(known).tolist():
+        look, chosen = styles[position], sizes[place[weights[position].argmax()]]
+        if (selects == known).all():
+            ax.plot(chosen, position, markersize=5, **look)
+        elif selects[position]:
+            ax.axvline(chosen, color=look["color"], linestyle=(2 * position, (4, 3)))
+        else:
+            every = position, len(methods) * (1 + len(sizes) // 40)
+            [legend[methods[position]]] = ax.plot(sizes, np.bincount(place, weights[position]), markevery=every, **look)
     ax.update_datalim([(sizes[0], 0), (sizes[-1], 0)])
     ax.locator_params(axis="x", integer=True)
-    ax.set(xlabel=text(names[0].removeprefix("model_") if names else "model"), ylabel="weight (dashed: selected)")
-    ax.set_ylim(bottom=0)
+    if (selects == known).all():
+        ax.set_yticks(range(len(methods)), [text(name, 16) for name in methods])
+        ax.set(xlabel=f"selected {axis}", ylim=(len(methods) - 0.5, -0.5))
+        ax.grid(axis="y", linewidth=0.4)
+    else:
+        ax.set(xlabel=axis, ylabel="weight" + " (dashed: selected)" * bool(selects.any()), ylim=(0, None))
+    return legend

@@ -144,5 +144,7 @@ def plot_delta(n: int = 200) -> Figure:
     legend = {"δ (ideal)": ax.plot(counts, selection.delta(n, counts / n), "k--", zorder=3)[0]}
     for number, ((name, law), look) in enumerate(zip(laws.items(), looks(list(laws), {}), strict=True)):
         legend[name] = ax.plot(counts, selection.delta_bar(law, counts / n), markevery=(3 * number, 16), **look)[0]
-    ax.set(xscale="log", xlabel="$np$ (expected points in a bin)", ylabel=r"$\delta_{n,p}$ and $\bar\delta_{n,p}$")
+    ax.set(
+        xscale="log", xlabel="$np$ (expected points in a bin)", ylabel=r"$\delta_{n,p}$ and $\overline{\delta}_{n,p}$"
+    )
     return finish(figure, legend, f"Exact values, at n = {n:,}.")

@@ -22,7 +22,7 @@ P = ParamSpec("P")
 FORMATS = ("pdf", "svg", "png")
 GREY = "#555555"
 
-# Okabe and Ito's colours without their black and yellow, then some of Paul Tol's muted ones. Markers differ too.
+# Okabe and Ito's colours without their black and yellow, then some of Paul Tol's muted ones and grey. Markers differ too.
 _COLOURS = (
     "#0072b2",
     "#e69f00",
@@ -33,7 +33,7 @@ _COLOURS = (
     "#332288",
     "#999933",
     "#882255",
-    "#44aa99",
+    "#777777",
 )
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "p", "h")
 

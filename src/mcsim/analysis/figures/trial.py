@@ -68,7 +68,7 @@ def _weights(ax: Axes, trial: xr.Dataset, methods: list[str], styles: Sequence[d
     names = [name for name in ("model_dimension", "model_k") if name in trial and trial[name].notnull().all()]
     sizes, place = np.unique(trial[names[0]].values if names else np.arange(trial.sizes["model"]), return_inverse=True)
     weights = trial["weight"].values.copy() if "weight" in trial else np.full((len(methods), len(place)), np.nan)
-    for position in np.flatnonzero(trial["selected"] >= 0) if "selected" in trial else ():
+    for position in np.flatnonzero(trial["selected"] >= 0).tolist() if "selected" in trial else ():
         weights[position] = np.arange(len(place)) == trial["selected"].values[position]
     known = np.isfinite(weights).all(axis=1)
     selects = known & (np.count_nonzero(weights, axis=1) == 1)

@@ -38,12 +38,35 @@ def listing(files: Collection[str] = (), kinds: Collection[str] = (), task: str 
             raise InputError(unknown("kind", kind, known))
     tasks = [TASKS[task]] if task else list(TASKS.values())
     components = [component for component in components if any(component.serves(task.name) for task in tasks)]
+    usable = _usable_kinds(tasks, components)
+    components = [component for component in components if not task or component.kind in usable]
     sections = []
     for kind in (kind for kind in known if not kinds or kind in kinds):
         entries = [_component(component, tasks) for component in components if component.kind == kind]
         entries += [_task(task) for task in tasks if kind == "task"] + list(_metrics(tasks) if kind == "metric" else ())
         sections += [f"{kind}\n" + textwrap.indent("\n".join(entries), "  ")] if entries else []
     return "\n".join(printable(line) for line in "\n\n".join(sections).split("\n"))
+
+
+def _usable_kinds(tasks: Collection[type[Task]], components: Collection[Component]) -> set[str]:
+    """Those that the tasks name, or that a component of such a kind names in turn."""
+    usable = {"metric", *(kind for task in tasks for kind in task.method_kinds)}
+    parameters = [parameter for task in tasks for parameter in task.mcsim_component.parameters.values()]
+    for component in components:
+        for task in (task for task in tasks if component.kind in task.method_kinds and component.serves(task.name)):
+            parameters += [*task.options(component).values(), *component.parameters.values()]
+    for parameter in parameters:
+        for kind in _kinds_in(parameter.annotation) - usable:
+            usable.add(kind)
+            parameters += [inner for each in components if each.kind == kind for inner in each.parameters.values()]
+    return usable
+
+
+def _kinds_in(annotation: object) -> set[str]:
+    kind = declared(annotation)
+    if kind.form in (Form.COMPONENT, Form.CURVE):
+        return {"signal" if kind.form is Form.CURVE else kind.kind}
+    return {name for inner in kind.arguments for name in _kinds_in(inner)} if kind.form in (Form.LIST, Form.UNION) else set()
 
 
 def _task(task: type[Task]) -> str:

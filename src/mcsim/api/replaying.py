@@ -11,6 +11,7 @@ import xarray as xr
 from mcsim.arrays import Level
 from mcsim.engine.environment import one_blas_thread, single_threaded
 from mcsim.errors import InputError, unknown
+from mcsim.registry.global_state import borrowed_global_state
 from mcsim.scenario import Cell, Source, Study, read_scenario
 from mcsim.scenario.scope import rounded
 from mcsim.store import DONE, FAILED
@@ -18,7 +19,6 @@ from mcsim.tasks import Block
 from mcsim.tasks.calling import Draws, prepare_method
 from mcsim.tasks.listening import Listener
 from mcsim.tasks.outcomes import Outcome
-from mcsim.tasks.seeds import borrowed_global_state
 from mcsim.tasks.simulation import Piece, Watcher, prepared, simulate
 
 SHARED = "the shared metrics"

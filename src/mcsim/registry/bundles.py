@@ -8,6 +8,7 @@ import builtins
 import hashlib
 import linecache
 import sys
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -18,6 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from mcsim.registry.components import Component, component_of
+from mcsim.registry.global_state import borrowed_global_state, seed_global_state
 
 PREFIX = "mcsim_plugins_"
 
@@ -96,7 +98,9 @@ class _Loader(Loader):
         vars(module).update(__file__=path, __builtins__=vars(builtins) | {"__import__": self._import})
         if text:
             remember_lines(path, text)
-            exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+            with borrowed_global_state():  # What a file draws as it loads is the same in every process.
+                seed_global_state(zlib.crc32(module.__name__.partition(".")[2].encode()))
+                exec(compile(text, path, "exec", dont_inherit=True), vars(module))
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         """The `import` statement, with the bundle's modules before all others."""

@@ -126,6 +126,9 @@ def component_of(function: object) -> Component | None:
     return component if component.function is function else replace(component, function=function)
 
 
+_TRAITS = ("batched", "tasks", "version", "exclusive", "check", "covariance")
+
+
 class Decorator(Protocol):
     @overload
     def __call__(self, function: F, /) -> F: ...
@@ -147,6 +150,9 @@ def decorator(kind: str) -> Decorator:
     """The decorator for one kind of component. It returns the function itself, which stays callable as before."""
 
     def decorate(function: Any = None, /, *, name: str | None = None, **traits: Any) -> Any:
+        for trait in traits:
+            if trait not in _TRAITS:
+                raise TypeError(f"@mcsim.{kind} has no option {trait!r}. Choose from: name, {', '.join(_TRAITS)}")
         if function is None:
             return lambda function: decorate(function, name=name, **traits)
         if not callable(function):

@@ -13,7 +13,7 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -112,24 +112,12 @@ class _Walk:
         yield from self._each("members", (member for member in members if not component_of(member[1])))
 
     def _function(self, function: FunctionType) -> Iterator[object]:
-        closure = tuple(cell.cell_contents for cell in function.__closure__ or () if cell != CellType())
-        if not self._is_own(function.__globals__.get("__name__", "__main__")):
+        if self._is_own(function.__globals__.get("__name__", "__main__")):
+            types = re.sub(r" at 0x\w+", "", str(function.__annotations__))
+            yield from self.parts((function.__code__, types, vars(function), tuple(reached_by(function))))
+        else:  # A library's decorator may hold the user's function.
             yield function.__module__, function.__qualname__
-            # A library's decorator may hold the user's function.
-            yield from self._each("holds", (value for value in closure if isinstance(value, FunctionType)))
-            return
-        types = re.sub(r" at 0x\w+", "", str(function.__annotations__))
-        yield from self.parts((function.__code__, function.__defaults__, function.__kwdefaults__, types, closure))
-        yield from self.parts(vars(function))
-        used = [(step.opname, step.argval) for step in _instructions(function.__code__)]
-        names = sorted({name for operation, name in used if operation in ("LOAD_GLOBAL", "LOAD_NAME")})
-        attributes = sorted({name for operation, name in used if operation in _TAKING})
-        reached = [function.__globals__[name] for name in names if name in function.__globals__]
-        reached += [_local_module(name) for operation, name in used if operation == "IMPORT_NAME"]
-        yield from self._each("globals", reached)
-        for module in [value for value in [*reached, *closure] if isinstance(value, ModuleType)]:
-            if self._is_own(module.__name__):
-                yield from self._each("named", (vars(module).get(name) for name in attributes))
+            yield from self._each("holds", (value for _, value in _closure(function) if type(value) is FunctionType))
 
     def _code(self, code: CodeType) -> Iterator[object]:
         yield code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_exceptiontable
@@ -138,8 +126,33 @@ class _Walk:
             yield from self.parts(code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval)
 
 
+_LOADING = ("LOAD_GLOBAL", "LOAD_NAME")
 _TAKING = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 _BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+
+
+def reached_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """The defaults, closure, globals and imports of a function, and what it takes from the user's modules there."""
+    used = [(step.opname, step.argval) for step in _instructions(function.__code__)]
+    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    named = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
+    values = [*named.items(), *(function.__kwdefaults__ or {}).items(), *_closure(function)]
+    for operation, name in dict.fromkeys(step for step in used if step[0] in (*_LOADING, "IMPORT_NAME")):
+        if operation == "IMPORT_NAME":
+            values.append((name, _local_module(name)))
+        elif name in function.__globals__:
+            values.append((name, function.__globals__[name]))
+    yield from values
+    attributes = dict.fromkeys(name for operation, name in used if operation in _TAKING)
+    for name, module in values:
+        if isinstance(module, ModuleType) and is_local(module.__name__):
+            yield from ((f"{name}.{key}", vars(module)[key]) for key in attributes if key in vars(module))
+
+
+def _closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value yet.
+            yield name, cell.cell_contents
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from mcsim.errors import InputError, unknown
 from mcsim.registry import BUILTINS, Component, component_of
+from mcsim.registry.hazards import refuse_outside_generators
 from mcsim.registry.installed import installed_components
 from mcsim.registry.portable import portable
 from mcsim.scenario.nodes import Node
@@ -58,12 +59,13 @@ class Catalogue:
         return found[0] if found else None
 
     def _portable(self, component: Component, node: Node) -> Component:
-        if component.builtin or component.origin:
+        if component.builtin:
             return component
         key = id(component.function), component.kind
         if key not in self._given:
+            refuse_outside_generators(component)
             try:
-                self._given[key] = portable(component)
+                self._given[key] = component if component.origin else portable(component)
             except (TypeError, ValueError, pickle.PicklingError, RecursionError) as error:
                 problem = f"{component.name} uses something that cannot be sent to the workers ({error})"
                 raise node.error(f"{problem}. Create it inside the function, or use a plugin file") from None

@@ -62,7 +62,7 @@ def _blaming(entry: Node) -> Iterator[None]:
 
 
 def _components(bundle: Bundle, module: str) -> Iterator[Component]:
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr):  # Standard output is for results.
         attributes = dict(vars(bundle.load(module)))
     definitions = Definitions(bundle.modules)
     for attribute, value in attributes.items():

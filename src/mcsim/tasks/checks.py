@@ -15,13 +15,13 @@ import numpy as np
 from mcsim.arrays import Floats
 from mcsim.errors import InputError
 from mcsim.registry import Spec
+from mcsim.registry.global_state import borrowed_global_state
 from mcsim.tasks.base import RESULT, Block, Method, Metric, Task, Values
 from mcsim.tasks.calling import Call, Draws
 from mcsim.tasks.digest import arrays_in
 from mcsim.tasks.listening import Listener
 from mcsim.tasks.rows import rows_of, stacked
 from mcsim.tasks.scoring import MetricFunction, Scorer
-from mcsim.tasks.seeds import borrowed_global_state
 from mcsim.tasks.setup import Setup
 from mcsim.tasks.simulation import prepared
 

@@ -158,4 +158,6 @@ def _numbers_in(result: Any, trials: int | None, metrics: Collection[str]) -> Va
             values[name] = numbers
         elif name in metrics or not metrics or (entries is None and RESULT not in metrics):
             raise not_numbers("the method's result" if entries is None else f"its {name!r}", value, trials, _REMEDY)
+    if not (values or metrics):
+        raise ValueError(f"the method returned no number{_REMEDY}")
     return values

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import random
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
+
+from mcsim.registry.global_state import seed_global_state
 
 
 class _HashedSeed(ISpawnableSeedSequence):
@@ -42,21 +42,8 @@ class Stream:
         return np.random.Generator(np.random.SFC64(_HashedSeed(b"%b%d" % (self._digest, number))))  # type: ignore[arg-type]
 
     def seed_global_state(self, number: int) -> None:
-        """Seed NumPy's and Python's global generators. No two of 2³² successive numbers get the same seed."""
-        a, b, c, _ = self._words
-        np.random.seed(((a | 1) * number + b) & 0xFFFFFFFF)  # noqa: NPY002
-        random.seed(number << 64 | b << 32 | c)
-
-
-@contextmanager
-def borrowed_global_state() -> Iterator[None]:
-    """Leave the global generators as they were, for the caller's own process."""
-    numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()  # noqa: NPY002
-    try:
-        yield
-    finally:
-        np.random.set_state(numpy_state)  # noqa: NPY002
-        random.setstate(python_state)
+        """Seed the global generators. No two of 2³² successive numbers get the same seed."""
+        seed_global_state(((self._words[0] | 1) * number + self._words[1]) & 0xFFFFFFFF)
 
 
 class Seeds:

@@ -8,8 +8,9 @@ from typing import Any
 
 from mcsim.lazy import lazy
 from mcsim.registry import Spec
+from mcsim.registry.global_state import borrowed_global_state
 from mcsim.tasks.base import TASKS, Metric, Task
-from mcsim.tasks.seeds import Seeds, borrowed_global_state
+from mcsim.tasks.seeds import Seeds
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mcsim.registry import Spec
+from mcsim.registry.global_state import borrowed_global_state
 from mcsim.tasks.base import Block, Metric, Task, Values
 from mcsim.tasks.calling import Draws
 from mcsim.tasks.digest import digest
@@ -18,7 +19,6 @@ from mcsim.tasks.listening import Listener
 from mcsim.tasks.names import name_problem
 from mcsim.tasks.outcomes import Cause, Outcome, Result
 from mcsim.tasks.scoring import MetricFunction, Scorer
-from mcsim.tasks.seeds import borrowed_global_state
 from mcsim.tasks.setup import Setup
 
 T = TypeVar("T")

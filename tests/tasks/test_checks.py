@@ -1,0 +1,61 @@
+"""A batched function whose rows depend on each other is caught, and no other."""
+
+import numpy as np
+import pytest
+
+import mcsim
+from mcsim.tasks.checks import check_batched
+
+from support.own_code import first_cell, scenario
+
+method, generator, metric = (kind(batched=True) for kind in (mcsim.method, mcsim.generator, mcsim.metric))
+DENOISING = {"task": "denoising", "n": 200, "signal": "sine", "family": {"type": "knn", "k": [1, 3]}}
+
+
+@generator
+def rows(rng, trials, *, size: int = 200):
+    return rng.standard_normal((trials, size))
+
+
+def check(**study):
+    study, cell = first_cell(scenario(**({} if "task" in study else {"generate": rows}) | study))
+    check_batched(cell.setup, list(cell.methods.values()), study.metrics)
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        {"methods": [method(lambda data: data.mean(axis=1) / data.std())]},
+        {"methods": [method(lambda data: np.cumsum(data[:, 0]))]},
+        {"methods": [method(lambda data, rng: rng.permutation(data)[:, 0])]},
+        {"methods": [method(lambda data, rng: data[:, 0] + rng.normal())]},
+        {"generate": generator(lambda rng, trials: rng.normal(rng.normal(), 1, (trials, 3)))},
+        {"generate": generator(lambda rng, trials: (x := rng.random((trials, 3))) - x.mean())},
+        {"generate": generator(lambda rng, trials: np.tile(rng.random(3), (trials, 1)))},
+        {"metrics": {"m": metric(lambda result: result - result.mean())}},
+        DENOISING | {"methods": [method(lambda y: y / y.std())]},
+        DENOISING | {"methods": [method(lambda fits: fits.y - fits.y.mean(axis=0))]},
+    ],
+)
+def test_dependent_rows_are_caught(study):
+    with pytest.raises(mcsim.InputError, match=r"test_checks.py:\d+: the \w+ <lambda> is batched, but its rows depend"):
+        check(**study)
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        {"methods": [method(lambda data: data @ np.linspace(0, 1, 200))]},
+        {"methods": [method(lambda data, rng: rng.permuted(data, axis=1)[:, 0])]},
+        {"methods": [method(lambda data, rng: rng.poisson(20 * data**2)[:, 0])]},
+        {"methods": [method(lambda data: data[:, 0] + np.random.random(len(data)))]},  # noqa: NPY002
+        {"methods": [method(lambda data: 1 / 0)]},
+        {"generate": generator(lambda rng, trials: rng.standard_cauchy((trials, 3)))},
+        {"generate": generator(lambda rng, trials: rng.random((trials, 3)) < 1e-4)},
+        {"generate": generator(lambda rng, trials: (x := rng.random((trials, 3))) - x.mean(axis=1, keepdims=True))},
+        {"metrics": {"m": metric(lambda result, data: result - data.mean(axis=1))}},
+        DENOISING | {"methods": [method(lambda y: y / y.std(axis=1, keepdims=True)), "sewa"]},
+    ],
+)
+def test_independent_rows_pass(study):
+    assert check(**study) is None

@@ -42,7 +42,9 @@ def test_a_replayed_trial_equals_the_stored_one(run):
         return y + rng.random() + np.random.random()  # noqa: NPY002
 
     study = {"task": "denoising", "grid": {"n": [8, 12]}, "signal": "sine", "family": "knn", "methods": ["erm", noisy]}
-    source = scenario(30, **study, metrics={"loss": "loss", "oracle_loss": "oracle_loss", "top": lambda result: max(result)})
+    source = scenario(
+        30, **study, metrics={"loss": "loss", "oracle_loss": "oracle_loss", "top": lambda result: max(result)}
+    )
     stored, trial = run(source)["s"].to_dataset().sel(n=12, trial=17), mcsim.replay(source, at={"n": 12}, trial=17)
     for name in "loss", "oracle_loss", "top", "status":
         np.testing.assert_array_equal(trial[name], stored[name])
@@ -77,7 +79,9 @@ def test_the_command_prints_data_metrics_failures_and_warnings(tmp_path):
 
 
 def test_the_debugger_opens_at_the_failure(tmp_path):
-    result = command("replay", write(tmp_path, FILES), "--at", "size=2", "--at", "law=c", "--pdb", input="p secret\nq\n")
+    result = command(
+        "replay", write(tmp_path, FILES), "--at", "size=2", "--at", "law=c", "--pdb", input="p secret\nq\n"
+    )
     assert result.returncode == 0 and "mine.py(9)fragile()" in result.stdout and "(Pdb) 42" in result.stdout
 
 

@@ -101,7 +101,9 @@ def test_functions_travel_with_their_local_modules_and_their_lines(importable):
         "broken": my_methods.broken,
     }
     _, cell = first_cell(scenario(generate=lambda: [5], methods=methods))
-    scaled, partial, broken = in_another_process(Piece(cell.setup, tuple(cell.methods.values()), (), 0, 1, True)).results
+    scaled, partial, broken = in_another_process(
+        Piece(cell.setup, tuple(cell.methods.values()), (), 0, 1, True)
+    ).results
     assert (scaled.values["estimate"], partial.values["estimate"]) == (-10, 15)
     assert error_of(broken) == "ZeroDivisionError: division by zero (my_methods.py:8)"
 

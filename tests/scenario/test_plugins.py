@@ -1,5 +1,6 @@
 """Plugin files: how they load and travel, and what their mistakes are told."""
 
+import json
 import shutil
 
 import numpy as np
@@ -35,7 +36,7 @@ def write_plugin(folder, name, value):
 
 def test_plugins_travel_with_their_imports_and_do_not_collide(tmp_path):
     plugins = [write_plugin(tmp_path / name, name, value) for name, value in [("one", 1), ("two", 2)]]
-    study, cell = first_cell(scenario(plugins=plugins, methods=["one", "two"]))
+    _, cell = first_cell(scenario(plugins=plugins, methods=["one", "two"]))
     piece = Piece(cell.setup, tuple(cell.methods.values()), (), 0, 1, open_metrics=True)
     for plugin in plugins:
         shutil.rmtree(plugin.parent)
@@ -45,7 +46,10 @@ def test_plugins_travel_with_their_imports_and_do_not_collide(tmp_path):
 
 def test_the_store_keeps_every_source(tmp_path):
     write_plugin(tmp_path / "code", "one", 1)
-    write(tmp_path, {"s.yaml": "plugins: code/methods.py\nstudies: {s: {task: denoising, trials: 1, n: 4, signal: x, methods: [one]}}"})
+    write(
+        tmp_path,
+        {"s.yaml": json.dumps(scenario(1, ["code/methods.py"], task="denoising", n=4, signal="x", methods=["one"]))},
+    )
     sources = read_scenario(tmp_path / "s.yaml").sources
     assert sorted(sources) == ["code/helpers.py", "code/late.py", "code/methods.py", "code/tools/deep.py"]
 
@@ -103,18 +107,38 @@ METHOD = "@mcsim.method\ndef own(y, *, width: int = 3):\n    return y\n"
     [
         ("x = 1\ndef f(:\n", {}, 2, "mine.py:3: SyntaxError"),
         ("x = 1\nreturn x\n", {}, 2, "mine.py:3: SyntaxError: 'return' outside function"),
-        ("\nimport no_such_module", {}, 2, "mine.py:3: ModuleNotFoundError: No module named 'no_such_module'. Install"),
+        (
+            "x = 1\nimport no_such_module",
+            {},
+            2,
+            "mine.py:3: ModuleNotFoundError: No module named 'no_such_module'. Install",
+        ),
         ("import broken", {}, 2, "broken.py:2: ZeroDivisionError"),
         ("from fine import absent", {}, 2, "mine.py:2: ImportError: cannot import name 'absent' from 'fine'"),
         ("raise SystemExit(0)", {}, 2, "mine.py:2: SystemExit"),
-        ("@mcsim.method(batch=True)\ndef own(y): ...", {}, 2, "mine.py:2: TypeError: @mcsim.method has no option 'batch'"),
+        (
+            "@mcsim.method(batch=True)\ndef own(y): ...",
+            {},
+            2,
+            "mine.py:2: TypeError: @mcsim.method has no option 'batch'",
+        ),
         ("@mcsim.method('x')\ndef own(y): ...", {}, 2, "mine.py:2: TypeError: options go by name"),
         ("def own(y): ...", {}, 2, "s.yaml:10: studies.s.methods[0]: unknown method 'own'"),
-        (METHOD + METHOD.replace("method\ndef own", "method(name='own')\ndef other"), {}, 2, "mine.py:5: the method own is also"),
+        (
+            METHOD + METHOD.replace("method\ndef own", "method(name='own')\ndef other"),
+            {},
+            2,
+            "mine.py:5: the method own is also",
+        ),
         (METHOD, {"method": "{type: own, widht: 5}"}, 2, "s.yaml:10: studies.s.methods[0].widht: unknown parameter"),
         (METHOD, {"method": "{type: own, width: 1.5}"}, 2, "s.yaml:10: studies.s.methods[0].width: must be a whole"),
         (METHOD.replace("*, ", ""), {}, 2, "mine.py:2: method own: unknown argument 'width'"),
-        ("rng = np.random.default_rng(1)\n" + METHOD.replace("return y", "return rng.random(8)"), {}, 2, "mine.py:3: own draws from `rng`"),
+        (
+            "rng = np.random.default_rng(1)\n" + METHOD.replace("return y", "return rng.random(8)"),
+            {},
+            2,
+            "mine.py:3: own draws from `rng`",
+        ),
         (METHOD + "@mcsim.signal\ndef f(x):\n    return x[99]", {"signal": "f"}, 2, "mine.py:7: IndexError"),
         (METHOD + "@mcsim.signal\ndef f(x):\n    return x[1:]", {"signal": "f"}, 2, "mine.py:5)"),
         (METHOD + "@mcsim.signal\ndef f(x):\n    return 'a'", {"signal": "f"}, 2, "mine.py:5)"),
@@ -132,7 +156,9 @@ def test_a_mistake_points_at_the_users_line(tmp_path, code, keys, status, messag
     assert message in result.stderr and "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize(("entry", "message"), [("absent.py", "cannot read"), ("numpy", "must be the path"), (3, "must be")])
+@pytest.mark.parametrize(
+    ("entry", "message"), [("absent.py", "cannot read"), ("numpy", "must be the path"), (3, "must be")]
+)
 def test_a_bad_entry_is_refused(entry, message):
     with pytest.raises(mcsim.InputError, match=rf"plugins\[0\]: {message}"):
         read_scenario(scenario(plugins=[entry]))

@@ -66,7 +66,11 @@ def _kinds_in(annotation: object) -> set[str]:
     kind = declared(annotation)
     if kind.form in (Form.COMPONENT, Form.CURVE):
         return {"signal" if kind.form is Form.CURVE else kind.kind}
-    return {name for inner in kind.arguments for name in _kinds_in(inner)} if kind.form in (Form.LIST, Form.UNION) else set()
+    return (
+        {name for inner in kind.arguments for name in _kinds_in(inner)}
+        if kind.form in (Form.LIST, Form.UNION)
+        else set()
+    )
 
 
 def _task(task: type[Task]) -> str:

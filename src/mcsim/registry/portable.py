@@ -59,6 +59,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if path not in self._texts:
                 self._texts[path] = "".join(linecache.getlines(path))
             return _code, (marshal.dumps(value), self._texts[path])
+        if type(value) is type(_loaded) and is_local(value.__module__):  # It would be pickled by name.
+            return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, FunctionType | type | ModuleType):
             self._by_value(value.__name__ if isinstance(value, ModuleType) else value.__module__)
         return super().reducer_override(value)
@@ -69,6 +71,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if module.__name__ == name and name not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 self._undo.callback(cloudpickle.unregister_pickle_by_value, module)
+
+
+def _cached(function: FunctionType, options: dict[str, Any]) -> object:
+    return lru_cache(**options)(function)
 
 
 def _code(content: bytes, text: str) -> CodeType:

@@ -51,6 +51,7 @@ def page(title: str, views: Sequence[View], states: Mapping[str, str], attribute
 def _study(view: View, state: str) -> Iterator[str]:
     yield f"<h2>{escape(view.name)}</h2>\n<h3>Settings</h3>\n{_terms(_settings(view))}"
     yield f"<h3>Methods</h3>\n{_terms(_methods(view))}"
+    yield '<p class="note">What is not shown has its default. Several lines are the values in different cells.</p>\n'
     yield f"<h3>Tables</h3>\n{formatted([view], Question(), Layout(), 'html')}"
     if figures := [_figure(picture) for picture in gallery(view)]:
         yield f"<h3>Figures</h3>\n{''.join(figures)}"

@@ -22,7 +22,7 @@ P = ParamSpec("P")
 FORMATS = ("pdf", "svg", "png")
 GREY = "#555555"
 
-# Okabe and Ito's colours without their black and yellow, then some of Paul Tol's muted ones and grey. Markers differ too.
+# Okabe and Ito's colours without their black and yellow, then some of Paul Tol's muted ones, and grey.
 _COLOURS = (
     "#0072b2",
     "#e69f00",

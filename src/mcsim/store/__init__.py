@@ -5,8 +5,9 @@ from mcsim.store.holdings import Holding, Slot
 from mcsim.store.layout import DONE, EXCLUDED, FAILED, NOT_RUN
 from mcsim.store.ranges import Ranges
 from mcsim.store.records import Failure, Record
+from mcsim.store.store_writer import StoreWriter
 from mcsim.store.study import StoredStudy
-from mcsim.store.writing import StoreWriter, StudyWriter
+from mcsim.store.study_writer import StudyWriter
 
 __all__ = [
     "DONE",

@@ -26,7 +26,7 @@ class Checked(WrapperStore[Store]):
         return _intact(key, await self._store.get(key, prototype, byte_range))
 
     def get_sync(self, key: str, **options: Any) -> Buffer | None:
-        """The way that zarr 3.2 and later read a local store."""
+        """Later releases of zarr can read a local store this way."""
         return _intact(key, self._store.get_sync(key, **options))  # type: ignore[attr-defined,unused-ignore]
 
 

@@ -1,0 +1,108 @@
+"""A store that is open for writing: its lock, its root and its consolidated metadata."""
+
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import zarr
+
+from mcsim.arrays import Level
+from mcsim.errors import InputError, RunError
+from mcsim.store.backend import FORMAT, FORMAT_KEY, Address
+from mcsim.store.lock import locked
+from mcsim.store.study_writer import StudyWriter
+
+_MOST_BUFFERED = 32 << 20
+
+
+def _remove_leftovers(store: Path) -> None:
+    """Remove the half-written files of a killed run, and the folders that held nothing else: zarr warns of both."""
+    for folder, _, files in os.walk(store, topdown=False):
+        for name in files:
+            if re.search(r"\.[0-9a-f]{32}\.partial$", name):
+                Path(folder, name).unlink()
+        if Path(folder) != store and not any(Path(folder).iterdir()):
+            Path(folder).rmdir()
+
+
+class StoreWriter:
+    def __init__(self, address: Address) -> None:
+        self.address, self._store = address, address.store(read_only=False)
+        if not address.remote:
+            _remove_leftovers(Path(address.path))
+        if address.holds_store():
+            self._root = zarr.open_group(self._store, mode="r+", zarr_format=3, use_consolidated=False)
+        else:
+            self._root = zarr.create_group(self._store, attributes={FORMAT_KEY: FORMAT})
+        self.attributes: dict[str, Any] = dict(self._root.attrs)
+        self._studies: dict[str, StudyWriter] = {}
+        self._stale = True
+        self.publish()
+
+    @classmethod
+    @contextmanager
+    def opened(cls, address: Address) -> Iterator[Self]:
+        """Lock the store, and create it if need be."""
+        address.holds_store()
+        with address.explaining(RunError), locked(address):
+            yield cls(address)
+
+    def existing(self, name: str) -> StudyWriter | None:
+        if name not in self._studies and isinstance(group := self._root.get(name), zarr.Group):
+            self._studies[name] = StudyWriter(group, self)
+        return self._studies.get(name)
+
+    def study(self, name: str, task: str, factors: Sequence[str]) -> StudyWriter:
+        """The study's writer, with an empty group if it is new."""
+        if not self.existing(name):
+            levels: dict[str, list[Level]] = {dim: [] for dim in [*factors, "estimator"]}
+            written: dict[str, list[Any]] = {factor: [] for factor in factors}
+            attributes: dict[str, Any] = {
+                "name": name,
+                "task": task,
+                "factors": list(factors),
+                "levels": levels,
+                "written": written,
+            }
+            attributes |= {"trials": 0, "models": 0, "finished": False, "position": len(list(self._root.group_keys()))}
+            self._studies[name] = StudyWriter(self._root.create_group(name, attributes=attributes), self)
+        return self._studies[name]
+
+    def annotate(self, attributes: Mapping[str, Any]) -> None:
+        """Set attributes of the root, through a handle that keeps its consolidated metadata."""
+        zarr.open_group(self._store, mode="r+", zarr_format=3).update_attributes(dict(attributes))
+        self.attributes |= attributes
+
+    def require_room(self, size: int) -> None:
+        """Refuse at once a run that would fill the disk on its way."""
+        if not self.address.remote and size > (free := shutil.disk_usage(self.address.path).free):
+            problem = f"the run needs {size / 1e9:.3g} GB, and the disk of {self.address} has {free / 1e9:.3g} GB free"
+            raise InputError(f"{problem}. Ask for fewer trials or metrics, or choose another --out")
+
+    def changed(self) -> None:
+        """Note that the consolidated metadata is out of date."""
+        self._stale = True
+
+    @property
+    def full(self) -> bool:
+        return sum(study.buffered for study in self._studies.values()) > _MOST_BUFFERED
+
+    def flush(self) -> None:
+        self.publish()
+        for study in self._studies.values():
+            study.flush()
+
+    def publish(self) -> None:
+        """Show readers the present shapes and attributes."""
+        if self._stale:
+            for name, _ in self._root.groups():  # One that an earlier run left half grown is mended by opening it.
+                self.existing(name)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+                zarr.consolidate_metadata(self._store, zarr_format=3)
+            self._stale = False

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
-from itertools import product
 from pathlib import Path, PurePath
 from typing import Annotated, Any, get_args
 
@@ -104,10 +103,11 @@ class TypedReader:
         written = [node.text, str(node.value)]
         if mentions_variables(node, self.scope):
             written.append(str(self.untyped(node)))
-        for text, fold in product(filter(None, written), [str.strip, str.casefold]):
-            for spelling, value in kind.choices:
-                if fold(str(spelling)) == fold(text):
-                    return value
+        exact = {str(spelling): value for spelling, value in kind.choices}
+        folded = {spelling.casefold(): value for spelling, value in exact.items()}
+        for text in filter(None, written):
+            if text.casefold() in folded:
+                return exact.get(text, folded[text.casefold()])
         raise node.error(unknown("choice", node.plain(), [spelling for spelling, _ in kind.choices]))
 
     def _path(self, node: Node) -> Spec:

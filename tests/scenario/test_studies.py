@@ -44,7 +44,7 @@ def test_top_level_keys_are_defaults_where_the_task_has_them(tmp_path):
       a: {task: denoising, methods: erm}
       b: {task: denoising, methods: erm, n: 8, trials: 6}
       c: {task: denoising, methods: erm, grid: {n: 12}}
-      d: {task: density, methods: dimension, density: 1, family: histogram}
+      d: {task: density, methods: expected_ideal, density: 1, family: histogram}
     """
     studies = read_scenario(written(tmp_path, text)).studies
     assert [(s.cells[0].setup.spec.arguments["n"], s.cells[0].trials) for s in studies] == [

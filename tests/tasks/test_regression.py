@@ -7,10 +7,15 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
+import mcsim
+
 from support import plain_regressograms as plain
+from support.paths import SCENARIOS
+from support.plain_selection import fold_penalties
 from support.trials import assert_mean, trials_of
 
 CLOSE = {"rtol": 1e-9, "atol": 1e-12}
+FOLDED = "cross_validation", "vfold_penalty"
 JUMP = 0.3141
 CURVES = {
     "sin(pi * x)": lambda x: np.sin(np.pi * x),
@@ -118,3 +123,73 @@ def test_normalize_gives_the_signal_a_mean_square_of_one():
     study = {"task": "regression", "n": 10, "signal": "5 * x", "normalize": True, "methods": ["mallows"]}
     (trial,) = trials_of(study, 1)[0]
     assert trial["truth"] == pytest.approx(np.sqrt(3) * trial["x"], rel=1e-12)
+
+
+@pytest.mark.parametrize(("n", "dimension"), [(23, 1), (40, 2)])
+def test_cross_validation_equals_refitting(n, dimension):
+    methods = {f"{name}{v}": {"type": name, "folds": v} for name in FOLDED for v in (2, 4, 7, n)}
+    study = {"task": "regression", "n": n, "signal": "100 + x1", "design": {"type": "uniform", "dimension": dimension}}
+    family = {"type": "regressogram", "bins": [1, 2, 3], "min_count": 1}
+    data, values, _ = trials_of(study | {"family": family, "methods": methods, "metrics": ["loss", "penalty"]}, 18)
+    for t, trial in enumerate(data):
+        for model, bins in enumerate([1, 2, 3]):
+            cell, y = (trial["x"].reshape(n, -1) * bins).astype(int) @ bins ** np.arange(dimension), trial["y"]
+
+            def contrasts(train, cell=cell, y=y, cells=bins**dimension):
+                counts = np.bincount(cell[train], minlength=cells)
+                return (y - np.bincount(cell, y * train)[cell] / counts[cell]) ** 2 if counts.all() else y * np.nan
+
+            for v in 2, 4, 7, n:
+                found = [values[f"{name}{v}"]["penalty"][t, model] for name in FOLDED]
+                np.testing.assert_allclose(found, fold_penalties(contrasts, n, v), **CLOSE)
+
+
+def test_mallows_takes_the_true_variances_or_a_number():
+    methods = {str(variance): {"type": "mallows", "variance": variance} for variance in ("mean", "max", 3)}
+    study = {"task": "regression", "n": 100, "signal": 0, "noise": {"type": "gaussian", "sd": "2 * x"}}
+    study |= {"design": {"type": "density", "formula": "x"}, "family": {"type": "regressogram", "bins": [2]}}
+    values = trials_of(study | {"methods": methods, "metrics": ["penalty"]}, 1)[1]
+    np.testing.assert_allclose([values[label]["penalty"][0, 0] for label in methods], np.array([2, 4, 3]) * 4 / 100)
+
+
+@pytest.mark.parametrize(
+    ("design", "signal", "bins"),
+    [
+        ({"type": "density", "formula": "1 + x"}, "doppler", [1, 3, 7]),
+        ({"type": "uniform", "dimension": 2}, "x1 * (x2 < 0.3)", [1, 2, 3]),
+    ],
+)
+def test_p1_p2_and_delta_have_their_expectations(run, design, signal, bins):
+    study = {"task": "regression", "n": 200, "signal": signal, "noise": {"type": "laplace", "sd": "x1"}}
+    study |= {"design": design, "family": {"type": "regressogram", "bins": bins}, "methods": ["expected_ideal"]}
+    metrics = ["p1", "p2", "delta", "penalty", "bias", "risk"]
+    found = run({"trials": 10_000, "studies": {"s": study | {"metrics": metrics}}})["s"]
+    variance = (found.risk - found.bias).values
+    assert_mean(found.p1, variance)
+    assert_mean(found.p2, found.penalty.values[0, 0] - variance)
+    assert_mean(found.delta, 0)
+
+
+@pytest.mark.parametrize(
+    ("signal", "bias", "accuracy"),
+    [("x1 + x2", [1 / 6, 1 / 24], 1e-12), ("x2 < 0.3", [0.21, 0.12], 1e-9), ("x1 < x2", [1 / 4, 1 / 8], 1e-5)],
+)
+def test_the_bias_in_the_plane_is_exact(signal, bias, accuracy):
+    study = {"task": "regression", "n": 20, "signal": signal, "design": {"type": "uniform", "dimension": 2}}
+    study |= {"family": {"type": "regressogram", "bins": [1, 2]}, "methods": ["mallows"], "metrics": ["bias"]}
+    np.testing.assert_allclose(mcsim.replay({"trials": 1, "studies": {"s": study}}).bias, bias, atol=accuracy, rtol=0)
+
+
+def test_the_selected_regressograms_risk_falls_like_n_to_the_minus_two_thirds():
+    sizes, study = [1000, 8000, 64_000], {"task": "regression", "signal": "4 * x"}
+    family = {"type": "regressogram", "bins": {"from": 1, "to": "floor(4 * n ^ (1/3))"}, "min_count": 3}
+    study |= {"family": family, "methods": {"W": {"type": "resampling", "weights": "leave_one_out", "factor": 1.25}}}
+    risks = [trials_of(study | {"n": n}, 160)[1]["W"]["loss"].mean() for n in sizes]
+    assert np.polyfit(np.log(sizes), np.log(risks), 1)[0] == pytest.approx(-2 / 3, abs=0.04)
+
+
+def test_a_resampling_penalty_usually_beats_the_best_constant_under_heteroscedasticity(run):
+    loss = run(SCENARIOS / "heteroscedastic.yaml", trials=3000)["shape"].loss
+    assert (loss.sel(estimator="D*") <= loss.sel(estimator="K*")).all()
+    assert (loss.sel(estimator="K*") <= loss.sel(estimator=["Mallows", "MallowsMax", "Slope"])).all()
+    assert (loss.sel(estimator="penLoo") < loss.sel(estimator="K*")).mean() > 0.5 + 4 * 0.5 / np.sqrt(3000)

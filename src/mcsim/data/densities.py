@@ -36,10 +36,10 @@ class Density:
         if not 0 < below[-1] < np.inf:
             raise InputError(f"must have a positive, finite integral over [0, 1], not {below[-1]:g}", key=key)
         self._total, below = float(below[-1]), below / below[-1]
-        kept = np.diff(below) > 0
+        kept = np.diff(below) > 1e-30
         slopes = np.clip(2 * (right - left)[kept] / (left + right)[kept], -1, 1)
         columns = below[:-1][kept], 1 / np.diff(below)[kept], slopes, self._low[kept], self._high[kept]
-        self._table, self._guide = np.column_stack(columns), guide_to(np.append(columns[0], 1))
+        self._table, self._guide = np.column_stack(columns), guide_to(np.r_[0, columns[0][1:], 1])
 
     def density(self, x: Floats) -> Floats:
         """The normalised density (m,) at the points x."""
@@ -88,7 +88,7 @@ def _quantiles(u: Floats, table: Floats, guide: Array, upper: Floats) -> Floats:
     x = np.empty(len(u))
     for i in range(len(u)):
         panel = interval_of(u[i], guide, upper)
-        share, slope = (u[i] - table[panel, 0]) * table[panel, 1], table[panel, 2]
+        share, slope = max(u[i] - table[panel, 0], 0.0) * table[panel, 1], table[panel, 2]
         root = math.sqrt(max((1 - slope) ** 2 + 4 * slope * share, 1e-300))
         low, high = table[panel, 3], table[panel, 4]
         x[i] = min(low + (high - low) * 2 * share / (1 - slope + root), high)

@@ -14,6 +14,7 @@ from mcsim.estimators.selection.penalties import (
     slope_heuristics,
     vfold_penalty,
 )
+from mcsim.estimators.selection.variance import resampled_variance, sample_variance, scaled_mean_error
 from mcsim.estimators.selection.weights import (
     Weights,
     delta,
@@ -51,6 +52,9 @@ __all__ = [
     "poisson",
     "rademacher",
     "regular",
+    "resampled_variance",
+    "sample_variance",
+    "scaled_mean_error",
     "slope_heuristics",
     "two_sizes",
     "vfold_penalty",

@@ -71,8 +71,8 @@ class Models:
 
     def at(self, quantity: ByPiece, models: Ints) -> Floats:
         """Each trial's values for its own models, (trials,) or (trials, m), and NaN where one is −1."""
-        columns = np.ascontiguousarray(models.T).reshape(-1, len(models))
-        return _at(np.ascontiguousarray(quantity.values.T), self.left, self.right, columns).T.reshape(models.shape)
+        found = _at(np.ascontiguousarray(quantity.values.T), self.left, self.right, models.reshape(len(models), -1))
+        return found.reshape(models.shape)
 
     def minimize(self, risk: ByPiece, penalty: Quantity | None = None, factor: float = 1, slack: float = 0) -> Ints:
         """The first model (trials,) with the least risk + factor × penalty, or −1 where all are NaN or infinite.
@@ -97,10 +97,11 @@ class Models:
 @kernel
 def _at(values: Floats, left: Ints, right: Ints, models: Ints) -> Floats:
     found = np.empty(models.shape)
-    for row in range(len(models)):
-        for t, model in enumerate(models[row]):
+    for column in range(models.shape[1]):
+        for t in range(len(models)):
+            model = models[t, column]
             other = values[right[model], t] if right[model] >= 0 else 0.0
-            found[row, t] = values[left[model], t] + other if model >= 0 else np.nan
+            found[t, column] = values[left[model], t] + other if model >= 0 else np.nan
     return found
 
 

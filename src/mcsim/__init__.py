@@ -7,13 +7,33 @@ from mcsim.errors import ChangedDefinition, Failed, InputError, McsimError, RunE
 from mcsim.version import __version__
 
 if TYPE_CHECKING:
-    from mcsim.api import IncompleteWarning, load, replay, run, summarize, tabulate
+    from mcsim.analysis.figures import (
+        plot_coverage,
+        plot_delta,
+        plot_distributions,
+        plot_nested_loop,
+        plot_penalties,
+        plot_selection,
+        plot_statistic,
+        plot_trial,
+    )
+    from mcsim.api import IncompleteWarning, load, replay, report, run, summarize, tabulate
     from mcsim.registry import design, family, generator, method, metric, noise, penalty, signal
     from mcsim.tasks.custom import Draw
 
 # Imported on first use, so that `mcsim --help` and a plugin's process do not wait for Dask and xarray.
 _LAZY = {
-    "mcsim.api": ["IncompleteWarning", "load", "replay", "run", "summarize", "tabulate"],
+    "mcsim.analysis.figures": [
+        "plot_coverage",
+        "plot_delta",
+        "plot_distributions",
+        "plot_nested_loop",
+        "plot_penalties",
+        "plot_selection",
+        "plot_statistic",
+        "plot_trial",
+    ],
+    "mcsim.api": ["IncompleteWarning", "load", "replay", "report", "run", "summarize", "tabulate"],
     "mcsim.tasks.custom": ["Draw"],
     "mcsim.registry": ["design", "family", "generator", "method", "metric", "noise", "penalty", "signal"],
 }
@@ -35,7 +55,16 @@ __all__ = [
     "metric",
     "noise",
     "penalty",
+    "plot_coverage",
+    "plot_delta",
+    "plot_distributions",
+    "plot_nested_loop",
+    "plot_penalties",
+    "plot_selection",
+    "plot_statistic",
+    "plot_trial",
     "replay",
+    "report",
     "run",
     "signal",
     "summarize",

@@ -78,6 +78,12 @@ def test_the_command_prints_data_metrics_failures_and_warnings(tmp_path):
     } <= set(lines)
 
 
+def test_the_command_draws_the_trial(tmp_path):
+    arguments = "replay", SCENARIOS / "own_method.yaml", "--study", "against_sewa", "--at", "n=64", "--at", "noise=white"
+    assert invoke(*arguments, "--plot", tmp_path / "trial.svg").exit_code == 0
+    assert "<svg" in (tmp_path / "trial.svg").read_text()
+
+
 def test_the_debugger_opens_at_the_failure(tmp_path):
     result = command(
         "replay", write(tmp_path, FILES), "--at", "size=2", "--at", "law=c", "--pdb", input="p secret\nq\n"

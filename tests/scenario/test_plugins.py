@@ -88,6 +88,27 @@ def test_what_a_plugin_draws_as_it_loads_is_the_same_everywhere(tmp_path):
     np.testing.assert_equal(outcome.results[0].values, results(source)["m"].values)
 
 
+def test_a_compiled_function_follows_an_edit_to_its_helper(tmp_path):
+    text = """
+        import numba
+        from helper import VALUE
+
+        @numba.njit(cache=True)
+        def value(): return VALUE
+
+        @numba.vectorize(cache=True)
+        def plus(x): return x + VALUE
+
+        @mcsim.method
+        def m(): return plus(value())
+    """
+    plugin = write(tmp_path, {"p.py": text})
+    for value in 1, 2:
+        write(tmp_path, {"helper.py": f"VALUE = {value}"})
+        assert results(scenario(1, [plugin], methods=["m"]))["m"].values["estimate"] == 2 * value
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
 SCENARIO = """
     plugins: [mine.py]
     trials: 30

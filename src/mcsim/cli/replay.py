@@ -2,6 +2,8 @@
 
 import click
 
+from mcsim.errors import InputError
+
 
 def _levels(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
     levels: dict[str, str] = {}
@@ -19,9 +21,16 @@ def _levels(context: click.Context, parameter: click.Parameter, values: tuple[st
 @click.option("--at", multiple=True, callback=_levels, metavar="FACTOR=LEVEL", help="Once for each factor.")
 @click.option("--trial", type=click.IntRange(min=0), default=0, show_default=True, help="Numbered from 0.")
 @click.option("--method", "methods", multiple=True, metavar="LABEL", help="Only this method. May be repeated.")
+@click.option("--plot", metavar="FILE", help="Draw the data and the estimates, as PDF, SVG or PNG.")
 @click.option("--pdb", "debug", is_flag=True, help="Open the debugger where a function raised.")
 def command(
-    scenario: str, study: str | None, at: dict[str, str], trial: int, methods: tuple[str, ...], debug: bool
+    scenario: str,
+    study: str | None,
+    at: dict[str, str],
+    trial: int,
+    methods: tuple[str, ...],
+    plot: str | None,
+    debug: bool,
 ) -> None:
     """Run one trial again in this process, and print its data, metrics and failures."""
     import faulthandler
@@ -33,7 +42,15 @@ def command(
     if not faulthandler.is_enabled():
         faulthandler.enable(2, all_threads=False)  # So that a crash shows the user's line.
     debugger = Debugger()
-    click.echo(trial_text(replay(scenario, study, at, trial, methods=methods, watcher=debugger)))
+    replayed = replay(scenario, study, at, trial, methods=methods, watcher=debugger)
+    click.echo(trial_text(replayed))
+    if plot:
+        from mcsim.analysis.figures import plot_trial, save
+
+        try:
+            save(plot_trial(replayed), plot)
+        except OSError as error:
+            raise InputError(f"cannot write {plot}: {error.strerror}") from None
     if debug and not debugger.errors:
         click.echo(
             "Nothing raised an exception in this trial. To stop in a function, call breakpoint() there.", err=True

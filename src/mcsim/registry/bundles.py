@@ -18,6 +18,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from mcsim.registry.compiling import never_cache
 from mcsim.registry.components import Component, component_of
 from mcsim.registry.global_state import borrowed_global_state, seed_global_state
 
@@ -45,6 +46,7 @@ class Bundle:
 
     def load(self, module: str) -> ModuleType:
         """Run the module, unless this process has done so."""
+        never_cache(PREFIX)
         _finder().bundles.setdefault(self.package, self)
         return import_module(f"{self.package}.{module}")
 

@@ -54,7 +54,7 @@ def _suspicions(
 ) -> Iterator[tuple[Spec, str, Callable[[], bool]]]:
     drawn, changes = "a block's trials are not drawn independently", "a trial's result changes with the other trials"
     for spec in filter(_is_suspect, setup.spec.walk()):
-        if spec.component.kind in ("generator", "noise", "design"):
+        if spec.component.kind in ("generator", "noise"):
             yield spec, drawn, partial(_data_are_clustered, task)
     for spec in filter(_is_suspect, methods):
         yield spec, changes, partial(_method_sees_neighbours, task, spec)

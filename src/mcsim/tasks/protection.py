@@ -32,6 +32,9 @@ def copied(value: Any) -> Any:
 
 
 def copy_if_possible(value: Any) -> Any:
+    """A function is left as it is: it may hold a whole block, and calling it changes nothing."""
+    if callable(value):
+        return value
     try:
         return copied(value)
     except Uncopyable:

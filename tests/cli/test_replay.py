@@ -79,7 +79,16 @@ def test_the_command_prints_data_metrics_failures_and_warnings(tmp_path):
 
 
 def test_the_command_draws_the_trial(tmp_path):
-    arguments = "replay", SCENARIOS / "own_method.yaml", "--study", "against_sewa", "--at", "n=64", "--at", "noise=white"
+    arguments = (
+        "replay",
+        SCENARIOS / "own_method.yaml",
+        "--study",
+        "against_sewa",
+        "--at",
+        "n=64",
+        "--at",
+        "noise=white",
+    )
     assert invoke(*arguments, "--plot", tmp_path / "trial.svg").exit_code == 0
     assert "<svg" in (tmp_path / "trial.svg").read_text()
 

@@ -1,6 +1,7 @@
 """Functions that are given as objects, from a script, a notebook or an installed package."""
 
 import functools
+import subprocess
 import sys
 import threading
 
@@ -62,6 +63,41 @@ def test_whatever_a_function_reaches_is_part_of_its_definition(number):
 @pytest.mark.parametrize("edit", [("99", "7"), ("About it.", "More.\n"), ("# A comment.", "# Two\n\n# lines.")])
 def test_nothing_else_is(edit):
     assert version() == version(*edit)
+
+
+SCRIPT = """
+import enum, logging, random, sys, pydantic
+from scipy import stats
+
+LAW, LOG, GAUSS, LABELS = stats.norm(), logging.getLogger("mine"), random.gauss, {"a", "b", "c"}
+
+class Mode(enum.Enum):
+    FAST = 1
+
+class Settings(pydantic.BaseModel):
+    steps: int = 1
+
+def law():
+    return LAW
+
+def draws(data):
+    LOG.debug("%s", [Mode.FAST, Settings(), LABELS])
+    return {"handed": data.rvs(), "frozen": LAW.rvs(), "bound": GAUSS(0, 1)}
+
+source = {"trials": 4, "studies": {"s": {"task": "custom", "generate": law, "methods": [draws]}}}
+for _ in range(2):
+    stored = mcsim.run(source, trials=int(sys.argv[1]), workers=1, quiet=True)["s"]
+    replayed = mcsim.replay(source, trial=3)
+    assert all(stored[name][0, 3] == replayed[name] for name in ("handed", "frozen", "bound"))
+"""
+
+
+def test_a_script_adds_to_its_store_and_its_objects_draw_from_the_seeded_generators(tmp_path):
+    script = write(tmp_path, {"script.py": SCRIPT})
+    for trials in "4", "8":
+        subprocess.run([sys.executable, script, trials], cwd=tmp_path, check=True)
+    stored = mcsim.load(tmp_path / "outputs" / "scenario.zarr")["s"]
+    assert len(np.unique([stored[name] for name in ("handed", "frozen", "bound")])) == 24
 
 
 @pytest.fixture

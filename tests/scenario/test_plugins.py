@@ -136,6 +136,7 @@ METHOD = "@mcsim.method\ndef own(y, *, width: int = 3):\n    return y\n"
         ),
         ("import broken", {}, 2, "broken.py:2: ZeroDivisionError"),
         ("from fine import absent", {}, 2, "mine.py:2: ImportError: cannot import name 'absent' from 'fine'"),
+        ("mcsim.run(__file__.replace('mine.py', 's.yaml'))", {}, 2, "mine.py:2: a plugin cannot run a scenario"),
         ("raise SystemExit(0)", {}, 2, "mine.py:2: SystemExit"),
         (
             "@mcsim.method(batch=True)\ndef own(y): ...",

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import filterfalse
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -20,6 +21,7 @@ import numpy as np
 
 from mcsim.registry.blame import is_installed
 from mcsim.registry.components import Component, component_of
+from mcsim.registry.global_state import by_name
 
 
 def is_local(module: str | None) -> bool:
@@ -102,7 +104,7 @@ class _Walk:
             yield value.__qualname__
             if self._is_own(value.__module__):
                 yield from self.parts(value.__bases__)
-                yield from self._members(value, vars(value).keys() - _BOOKKEEPING)
+                yield from self._members(value, filterfalse(_BOOKKEEPING.fullmatch, vars(value)))
         else:
             yield from self.parts((type(value), _state(value)))
 
@@ -128,7 +130,10 @@ class _Walk:
 
 _LOADING = ("LOAD_GLOBAL", "LOAD_NAME")
 _TAKING = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
-_BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+_BOOKKEEPING = re.compile(
+    r"__(module|doc|dict|weakref|firstlineno|slotnames|signature|pydantic_(?!fields_).*)__|_abc_impl"
+)
+"""What a class holds beside its definition, and may hold differently in each process."""
 
 
 def reached_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
@@ -164,6 +169,8 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 def _state(value: Any) -> Any:
     """What makes an object what it is: the function that it wraps, or what pickling would keep of it."""
+    if (named := by_name(value)) is not NotImplemented:
+        return named
     if isinstance(value, property):
         return value.fget, value.fset
     if isinstance(value, MappingProxyType):

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,22 @@ def seed_global_state(seed: int) -> None:
     random.seed(seed)  # Python expands a seed in another way than the others do.
     _numba.rnd_seed(_numba.rnd_get_np_state_ptr(), seed ^ 0x9E3779B9)
     _numba.rnd_seed(_numba.rnd_get_py_state_ptr(), seed ^ 0x7F4A7C15)
+
+
+def by_name(value: object) -> Any:
+    """For a pickler's `reducer_override`: a global generator stays that of the process that loads the pickle.
+
+    A copy, as inside a frozen SciPy distribution or `from random import gauss`, would never be seeded.
+    """
+    name = _NAMES.get(id(value))
+    return (_generator, (name,)) if name else NotImplemented
+
+
+def _generator(name: str) -> object:
+    return import_module(name).uniform.__self__
+
+
+_NAMES = {id(_generator(name)): name for name in ("random", "numpy.random")}
 
 
 @contextmanager

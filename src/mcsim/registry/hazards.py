@@ -12,6 +12,7 @@ from mcsim.errors import InputError
 from mcsim.registry.blame import defined_at
 from mcsim.registry.components import Component
 from mcsim.registry.fingerprints import is_local, reached_by
+from mcsim.registry.global_state import by_name
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
@@ -23,7 +24,7 @@ def refuse_outside_generators(component: Component) -> None:
         if isinstance(function, FunctionType) and is_local(function.__globals__.get("__name__", "__main__")):
             for name, value in reached_by(function):
                 is_handed = function is functions[0] and name in component.needs
-                if isinstance(value, _GENERATORS) and not is_handed:
+                if isinstance(value, _GENERATORS) and not is_handed and by_name(value) is NotImplemented:
                     problem = f"{function.__name__} draws from `{name}`, a generator that is made outside it"
                     remedy = "Every worker would repeat its numbers. Add `rng` to the arguments, and draw from that"
                     raise InputError(f"{problem}. {remedy}", defined_at(function))

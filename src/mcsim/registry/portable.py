@@ -16,6 +16,7 @@ import cloudpickle
 from mcsim.registry.bundles import PREFIX, remember_lines
 from mcsim.registry.components import Component
 from mcsim.registry.fingerprints import fingerprint, is_local
+from mcsim.registry.global_state import by_name
 
 
 def portable(component: Component) -> Component:
@@ -54,6 +55,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._undo, self._texts = undo, dict[str, str]()
 
     def reducer_override(self, value: Any) -> Any:
+        if (named := by_name(value)) is not NotImplemented:
+            return named
         if isinstance(value, CodeType):  # cloudpickle would drop its file's name.
             path = value.co_filename
             if path not in self._texts:

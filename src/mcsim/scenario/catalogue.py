@@ -30,8 +30,10 @@ class Catalogue:
     def of_kind(self, kinds: Collection[str], task: str) -> list[Component]:
         return _serving([*self.components, *self.installed], kinds, task)
 
-    def has(self, name: str, kind: str, task: str) -> bool:
-        return self._named(name, [kind], task) is not None
+    def has(self, name: str, kind: str, task: str, *, installed: bool) -> bool:
+        """Whether one has just that name, looking at those of packages only with `installed`."""
+        components = self.of_kind([kind], task) if installed else _serving(self.components, [kind], task)
+        return any(component.name == name for component in components)
 
     def find(self, node: Node, kinds: Collection[str], task: str) -> Component:
         """The component that a function, or a name in any letter case, stands for."""

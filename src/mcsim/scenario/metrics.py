@@ -38,13 +38,9 @@ def read_metrics(task: type[Task], keys: Mapping[str, Node], reader: Reader) -> 
 
 def _metric(task: type[Task], known: Mapping[str, Metric], entry: Node, reader: Reader, label: str | None) -> Metric:
     """The task's own, a user's function, or a number that the methods return."""
-    name = entry.value
-    if isinstance(name, str) and not reader.catalogue.has(name, "metric", task.name):
-        choices = [*known, *(component.name for component in reader.catalogue.of_kind(["metric"], task.name))]
-        misspelt = not task.open_metrics or difflib.get_close_matches(name, choices, cutoff=0.9)
-        if name.lower() not in known and misspelt:
-            raise entry.error(unknown("metric", name, choices))
-        metric = known.get(name.lower(), Metric(name))
+    name, catalogue = entry.value, reader.catalogue
+    if isinstance(name, str) and not catalogue.has(name, "metric", task.name, installed=name.lower() not in known):
+        metric = known.get(name.lower()) or _returned(task, known, entry, reader)
         if label not in (None, metric.name):
             raise entry.error(f"only a metric of your own can have a label. Write `{metric.name}: {metric.name}`")
         return metric
@@ -52,3 +48,11 @@ def _metric(task: type[Task], known: Mapping[str, Metric], entry: Node, reader: 
     spec.require(task.handed | task.hidden | {"result", "rng"})
     component = spec.component
     return Metric(label or component.name, shared="result" not in component.needs, spec=spec)
+
+
+def _returned(task: type[Task], known: Mapping[str, Metric], entry: Node, reader: Reader) -> Metric:
+    """What methods return is not known yet, so any name will do that is not all but a known metric's."""
+    choices = [*known, *(component.name for component in reader.catalogue.of_kind(["metric"], task.name))]
+    if not task.open_metrics or difflib.get_close_matches(entry.value, choices, cutoff=0.9):
+        raise entry.error(unknown("metric", entry.value, choices))
+    return Metric(entry.value)

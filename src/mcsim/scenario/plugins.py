@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -22,6 +23,8 @@ def load_plugins(node: Node | None, folder: Path, problems: Problems) -> tuple[l
 
     The files of one folder are one bundle, so that they share the modules that they import.
     """
+    if any(frame.f_globals.get("__name__", "").startswith(PREFIX) for frame, _ in traceback.walk_stack(None)):
+        raise InputError('a plugin cannot run a scenario as it loads. Put that under `if __name__ == "__main__":`')
     groups: dict[Path, LocalModules] = {}
     plugins: list[tuple[Node, Path, str]] = []
     found: dict[tuple[str, str], list[Component]] = {}

@@ -1,17 +1,25 @@
 """Handing users' code values through which it can change nothing that another function sees."""
 
 import copy
+import io
 import pickle
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from mcsim.registry.global_state import by_name
+
 _IMMUTABLE = frozenset({int, float, bool, str, bytes, complex, type(None), np.float64, np.int64})
 
 
 class Uncopyable(Exception):
     """The value holds something, such as a closure or an iterator, whose state a copy would share."""
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        return by_name(value)
 
 
 def copied(value: Any) -> Any:
@@ -26,7 +34,8 @@ def copied(value: Any) -> Any:
             return kind([copied(item) for item in value])
         if kind is dict:
             return {key: copied(item) for key, item in value.items()}
-        return pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+        _Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+        return pickle.loads(file.getvalue())
     except Exception as error:
         raise Uncopyable from error
 

@@ -58,10 +58,12 @@ def is_numeric(levels: Sequence[object]) -> bool:
 
 
 def chosen_factor(view: View, x: str | None) -> str | None:
-    """By default the numeric factor with the most levels."""
+    """By default the numeric factor with the most levels, and of equals n."""
     if x is not None and x not in view.factors:
         raise InputError(unknown("factor", x, view.factors))
-    return x or max(varying(view), key=lambda f: (is_numeric(view.levels[f]), len(view.levels[f])), default=None)
+    return x or max(
+        varying(view), key=lambda f: (is_numeric(view.levels[f]), len(view.levels[f]), f == "n"), default=None
+    )
 
 
 def basis(view: View, figures: Figures) -> str:

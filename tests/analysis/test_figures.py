@@ -39,7 +39,7 @@ def results(tables):
 def test_a_statistic_with_its_band(results):
     part = results["knn"].to_dataset().sel(signal="wave", n=[30, 50])
     frame = mcsim.summarize(part.sel(n=50, estimator="EWA"), statistic="median")
-    figure = figures.plot_statistic(part)
+    figure = mcsim.plot_statistic(part)
     assert [ax.get_title() for ax in figure.axes] == ["n = 30", "n = 50"]
     assert figure.axes[1].lines[1].get_xydata().tolist() == frame[["sigma2", "value"]].values.tolist()
     band = figure.axes[1].collections[1].get_paths()[0].vertices
@@ -50,26 +50,26 @@ def test_a_statistic_with_its_band(results):
 def test_a_paired_comparison(results):
     part = results["knn"].to_dataset().sel(signal="wave", n=30)
     frame = mcsim.summarize(part, statistic="median_ratio", versus="ERM")
-    lines = figures.plot_statistic(part, versus="ERM").axes[0].lines
+    lines = mcsim.plot_statistic(part, versus="ERM").axes[0].lines
     assert lines[0].get_ydata().tolist() == frame[frame.estimator == "EWA"].value.tolist()
 
 
 def test_boxes_are_the_quartiles(results):
     part = results["resampling"].to_dataset().sel(C=1)
-    boxes = figures.plot_distributions(part).axes[0].patches
+    boxes = mcsim.plot_distributions(part).axes[0].patches
     drawn = [[box.get_y(), box.get_y() + box.get_height()] for box in boxes]
     assert drawn == pytest.approx(np.quantile(part.loss, [0.25, 0.75], axis=1).T)
 
 
 def test_the_nested_loop_has_every_cell_in_order(results):
-    line = figures.plot_nested_loop(results["knn"], statistic="mean").axes[0].lines[2]
+    line = mcsim.plot_nested_loop(results["knn"], statistic="mean").axes[0].lines[2]
     assert line.get_ydata()[::2] == pytest.approx(
         results["knn"].error.sel(estimator="SEWA").mean("trial").values.ravel()
     )
 
 
 def test_penalties_beside_the_ideal_one(results):
-    line = figures.plot_penalties(results["penalty_bias"]).axes[0].lines[-1]
+    line = mcsim.plot_penalties(results["penalty_bias"]).axes[0].lines[-1]
     assert line.get_xdata().tolist() == [1, 2, 4, 8, 16, 32]
     assert line.get_ydata() == pytest.approx(results["penalty_bias"].ideal_penalty.mean("trial").values)
 
@@ -81,7 +81,7 @@ def test_the_map_of_selected_models():
     }
     sides["model_dimension"] = ("c", "model"), [[1.0, 2, 3, 3, 4]]
     shared = {"oracle_selected": np.array([[2.0, 2, 2, 4]]), "selectable": np.tile([1.0, 1, 0, 1, 1], (1, 4, 1))}
-    figure = figures.plot_selection(study({"selected": np.array([[[3.0, 3, 0, 1]]])}, shared, **sides))
+    figure = mcsim.plot_selection(study({"selected": np.array([[[3.0, 3, 0, 1]]])}, shared, **sides))
     maps = {ax.get_title(): ax.findobj(QuadMesh)[0].get_array().filled(0).tolist() for ax in figure.axes[:3]}
     assert maps == {
         "oracle": [[0, 0], [0.75, 0.25]],
@@ -91,7 +91,7 @@ def test_the_map_of_selected_models():
 
 
 def test_delta():
-    lines = figures.plot_delta(50).axes[0].lines
+    lines = mcsim.plot_delta(50).axes[0].lines
     counts = lines[1].get_xdata()
     assert lines[1].get_ydata() == pytest.approx(selection.delta(50, counts / 50))
     assert lines[2].get_ydata() == pytest.approx(selection.delta_bar(selection.efron(50), counts / 50))
@@ -103,22 +103,22 @@ def test_coverage_and_failures():
     results = study(
         {"lower": lower, "upper": lower + 2}, status=status, true_value=("c", [0.0, 0]), test_level=("c", [0.1, 0.1])
     )
-    figure = figures.plot_coverage(results)
+    figure = mcsim.plot_coverage(results)
     assert [list(line.get_ydata()) for line in figure.axes[0].lines] == [[0.8, 0.8], [0.75, 0.8], [0.9, 0.9]]
     assert "B up to 1" in figure.get_supxlabel()
 
 
 def test_a_replayed_trial():
     trial = mcsim.replay(SCENARIOS / "tables.yaml", "knn", {"signal": "sine", "sigma2": 1, "n": 30}, 17)
-    data, weights = figures.plot_trial(trial).axes
+    data, weights = mcsim.plot_trial(trial).axes
     assert np.array_equal([line.get_ydata() for line in data.lines], [trial.y, trial.truth, *trial.fitted])
     assert np.array_equal(weights.lines[-1].get_xydata().T, [trial.model_k, trial.weight.sel(estimator="SEWA")])
-    assert len(figures.plot_trial(trial.sel(estimator="EWA")).axes[0].lines) == 3
+    assert len(mcsim.plot_trial(trial.sel(estimator="EWA")).axes[0].lines) == 3
 
 
 def test_a_method_keeps_its_colour_across_studies_and_slices(results):
-    first = colours(figures.plot_statistic(results["resampling"]))
-    second = colours(figures.plot_statistic(results["penalty_bias"].to_dataset().sel(estimator=["penRad", "penEfr"])))
+    first = colours(mcsim.plot_statistic(results["resampling"]))
+    second = colours(mcsim.plot_statistic(results["penalty_bias"].to_dataset().sel(estimator=["penRad", "penEfr"])))
     assert len(set(first.values())) == 6 and len(second) == 2 and second.items() <= first.items()
 
 
@@ -126,7 +126,7 @@ def test_a_method_keeps_its_colour_across_studies_and_slices(results):
 def test_labels_stay_text(plot):
     results = study({"loss": np.random.default_rng(0).gamma(2, size=(8, 8, 9))}, methods=AWKWARD, levels=AWKWARD)
     with mpl.rc_context({"text.usetex": True}):
-        figure = getattr(figures, plot)(results)
+        figure = getattr(mcsim, plot)(results)
     drawn = "\n".join(words(figure))
     assert [name for name in AWKWARD if drawn.count(name) < 2] == []
 
@@ -135,7 +135,7 @@ def test_labels_stay_text(plot):
 @pytest.mark.parametrize("plot", ["plot_statistic", "plot_distributions", "plot_nested_loop"])
 def test_one_trial_with_excluded_and_failed_methods(plot):
     status = np.array([[[1], [2], [3]], [[3], [3], [3]], [[1], [2], [0]]], np.int8)
-    assert "B up to 1" in " ".join(words(getattr(figures, plot)(study({"loss": np.ones((3, 3, 1))}, status=status))))
+    assert "B up to 1" in " ".join(words(getattr(mcsim, plot)(study({"loss": np.ones((3, 3, 1))}, status=status))))
 
 
 def test_the_command_writes_each_format(tables, tmp_path):

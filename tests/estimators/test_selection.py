@@ -4,7 +4,7 @@ from scipy import stats
 
 from mcsim.errors import InputError
 from mcsim.estimators import classification, density, regression, selection
-from mcsim.estimators.selection import tallies
+from mcsim.estimators.selection import inverse_moments, tallies
 
 from support import plain_selection as plain
 from support.trials import assert_mean
@@ -160,3 +160,14 @@ def test_running_sums_that_are_too_large_to_keep_give_the_same_bits(monkeypatch)
 def test_bad_data_are_refused(family, x, y, message):
     with pytest.raises(InputError, match=message):
         family(partition=selection.regular(bins=[1, 2])).fit(x, y)
+
+
+@pytest.mark.parametrize("size", [3000, 6000, 30_000, 90_000])
+def test_inverse_moments_of_large_counts_equal_their_sums(size):
+    for found, law in [
+        (inverse_moments.binomial(size, 0.3), stats.binom(size, 0.3)),
+        (inverse_moments.poisson(size), stats.poisson(size)),
+        (inverse_moments.hypergeometric(300_000, size, 100_000), stats.hypergeom(300_000, size, 100_000)),
+    ]:
+        z = np.arange(round(law.mean() - 10 * law.std()), round(law.mean() + 10 * law.std()))
+        assert found == pytest.approx(law.mean() * np.average(1 / z, weights=np.exp(law.logpmf(z))), abs=1e-10, rel=0)

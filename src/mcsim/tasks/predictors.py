@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcsim.arrays import Floats, Function
 from mcsim.errors import Failed
@@ -15,7 +16,8 @@ def as_function(result: Any) -> Function:
             f"the method must return a function of x or an object with `predict`, not {type(result).__name__}"
         )
 
-    def estimate(x: Floats) -> Floats:
+    def estimate(at: ArrayLike) -> Floats:
+        x = np.array(at, dtype=float, ndmin=1)
         points = x.copy()
         found = result.predict(points.reshape(len(x), -1)) if hasattr(result, "predict") else result(points)
         values = np.asarray(found, dtype=float)

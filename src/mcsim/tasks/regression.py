@@ -47,9 +47,10 @@ class Regression(Supervised):
         self.noise, self._noise_name = build_noise(noise, self.resources), noise.component.name
         self._norm, self._centre = 1.0, 0.0
         self._check_noise(noise)
-        mean_square = self.integrals(self._moments)[2, 0]
-        self._norm = norm_of(mean_square) if normalize else 1.0
-        self._centre = float(self.truth(self.design.probes).mean())
+        if normalize or self.design.dimension == 1:  # On the line it is quick, and refuses what has no integral.
+            mean_square = self.integrals(self._moments)[2, 0]
+            self._norm = norm_of(mean_square) if normalize else 1.0
+        self._centre = float(self._moments(self.design.probes)[1].mean())
         self.build_family(family, self.resources, "regressogram")
 
     def _check_noise(self, spec: Spec) -> None:

@@ -219,11 +219,12 @@ class Selection(Task):
     def score(self, block: SelectionBlock, method: Method, result: Any) -> Values:
         """The `loss` and RESULT of a method that returns an estimate of its own."""
         results = one_for_each_trial(result, block.size) if method.spec.component.batched else [result]
+        estimates = [as_function(one) for one in results]
         try:
-            losses = [self.loss_of(as_function(one), sample) for one, sample in zip(results, block.x, strict=True)]
+            losses = [self.loss_of(estimate, sample) for estimate, sample in zip(estimates, block.x, strict=True)]
         except InputError as error:
             raise ValueError(f"its loss {error.message}") from None
-        return {"loss": np.array(losses), RESULT: results}
+        return {"loss": np.array(losses), RESULT: estimates}
 
     def unusable(self, values: Values) -> dict[str, Any]:
         if not (reasons := super().unusable(values)) or "selected" not in values:
@@ -248,5 +249,5 @@ class Selection(Task):
         return values
 
     def details(self, block: SelectionBlock, method: Method) -> dict[str, Any]:
-        (result,) = self.evaluate(block, method, [RESULT])[RESULT]
-        return {"fitted": as_function(result)(block.drawn[0])}
+        (estimate,) = self.evaluate(block, method, [RESULT])[RESULT]
+        return {"fitted": estimate(block.drawn[0])}

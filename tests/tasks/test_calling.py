@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import mcsim
 from mcsim.estimators.smoothers import sewa
 from mcsim.registry import Component
 from mcsim.tasks import TASKS
@@ -159,6 +160,23 @@ def test_a_metric_scores_built_in_methods_and_fails_only_where_it_raises():
             np.testing.assert_allclose(
                 found[label].values[name], np.where(failing, np.nan, plain[label].values["loss"])
             )
+
+
+@pytest.mark.parametrize("task", ["regression", "classification", "density"])
+def test_a_metric_is_handed_functions_whatever_the_method_returns(task):
+    class Constant:
+        def predict(self, x):
+            return np.ones(len(x))
+
+    def at_half(result, truth):
+        return result(np.array([0.5]))[0] - truth(np.array([0.5]))[0]
+
+    methods = {"penalty": mcsim.penalty(lambda dimensions: 99.0 * dimensions), "function": lambda: np.ones_like}
+    study = {"task": task, "n": 40, "density" if task == "density" else "signal": 1, "metrics": [at_half]}
+    study |= {"noise": {"type": "gaussian", "sd": 0}} if task == "regression" else {}
+    found = results(scenario(3, **study, methods=methods | {"object": lambda: Constant()}))
+    for label in *methods, "object":
+        np.testing.assert_allclose(found[label].values["at_half"], 0, atol=1e-12)
 
 
 def test_a_metric_that_crashes_fails_that_trial_alone(run):

@@ -1,5 +1,7 @@
 """A batched function whose rows depend on each other is caught, and no other."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,8 @@ from mcsim.tasks.checks import check_batched
 from support.own_code import first_cell, scenario
 
 method, generator, metric = (kind(batched=True) for kind in (mcsim.method, mcsim.generator, mcsim.metric))
+penalty = mcsim.penalty(batched=True)
+REGRESSION = {"task": "regression", "n": 30, "signal": "sine", "methods": ["mallows"]}
 DENOISING = {"task": "denoising", "n": 200, "signal": "sine", "family": {"type": "knn", "k": [1, 3]}}
 
 
@@ -34,11 +38,14 @@ def check(**study):
         {"generate": generator(lambda rng, trials: np.tile(rng.random(3), (trials, 1)))},
         {"metrics": {"m": metric(lambda result: result - result.mean())}},
         DENOISING | {"methods": [method(lambda y: y / y.std())]},
+        REGRESSION | {"methods": [penalty(lambda y, dimensions: np.outer(y[:, 0] * 0 + y.var(), dimensions))]},
+        REGRESSION | {"methods": [method(lambda y: [partial(np.full_like, fill_value=y.mean())] * len(y))]},
+        REGRESSION | {"signal": lambda x: x - x.mean()},
         DENOISING | {"methods": [method(lambda fits: fits.y - fits.y.mean(axis=0))]},
     ],
 )
 def test_dependent_rows_are_caught(study):
-    with pytest.raises(mcsim.InputError, match=r"test_checks.py:\d+: the \w+ <lambda> is batched, but its rows depend"):
+    with pytest.raises(mcsim.InputError, match=r"test_checks.py:\d+: the \w+ <lambda> makes trials depend"):
         check(**study)
 
 
@@ -50,6 +57,9 @@ def test_dependent_rows_are_caught(study):
         {"methods": [method(lambda data, rng: rng.poisson(20 * data**2)[:, 0])]},
         {"methods": [method(lambda data: data[:, 0] + np.random.random(len(data)))]},  # noqa: NPY002
         {"methods": [method(lambda data: 1 / 0)]},
+        REGRESSION | {"methods": [penalty(lambda y, dimensions: np.outer(y.var(axis=1), dimensions))]},
+        REGRESSION | {"signal": lambda x: x**2},
+        DENOISING | {"signal": lambda x: x - x.mean(), "methods": ["erm"]},
         {"generate": generator(lambda rng, trials: rng.standard_cauchy((trials, 3)))},
         {"generate": generator(lambda rng, trials: rng.random((trials, 3)) < 1e-4)},
         {"generate": generator(lambda rng, trials: (x := rng.random((trials, 3))) - x.mean(axis=1, keepdims=True))},

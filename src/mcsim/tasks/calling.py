@@ -53,7 +53,7 @@ class Call:
         return value
 
     def _ours(self, block: Block, name: str) -> Any:
-        return self._stream(block.first) if name == "rng" else block.hand(name, batched=self._component.batched)
+        return self._stream.quick(block.first) if name == "rng" else block.hand(name, batched=self._component.batched)
 
     def argument(self, block: Block, name: str, result: Any) -> Any:
         """What a user's function is handed under that name."""

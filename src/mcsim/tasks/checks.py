@@ -27,6 +27,9 @@ from mcsim.tasks.simulation import prepared
 
 _BLOCKS = 30
 _LEVEL = 1e-12  # Of each analysis of variance.
+_DRAWN = "the rows of a block are not independent. Each row is a trial: draw anew for each"
+_CHANGES = "a row's result changes with the other rows. Each row is a trial: reduce along axis=1"
+_POINTS = "its value at a point changes with the other points, which here are those of many trials"
 
 
 def check_batched(setup: Setup, method_specs: Sequence[Spec], metrics: Sequence[Metric]) -> None:
@@ -44,26 +47,27 @@ def check_batched(setup: Setup, method_specs: Sequence[Spec], metrics: Sequence[
                 found = depends()
             if found:
                 component = spec.component
-                problem = f"the {component.kind} {component.name} is batched, but its rows depend on each other: {how}"
-                remedy = "Each row is a trial: reduce along axis=1, and draw anew for each row"
-                raise InputError(f"{problem}. {remedy}", component.where or spec.where)
+                problem = f"the {component.kind} {component.name} makes trials depend on each other: {how}"
+                raise InputError(problem, component.where or spec.where)
 
 
 def _suspicions(
     task: Task, setup: Setup, methods: Sequence[Spec], metrics: Sequence[Metric]
 ) -> Iterator[tuple[Spec, str, Callable[[], bool]]]:
-    drawn, changes = "a block's trials are not drawn independently", "a trial's result changes with the other trials"
     for spec in filter(_is_suspect, setup.spec.walk()):
         if spec.component.kind in ("generator", "noise"):
-            yield spec, drawn, partial(_data_are_clustered, task)
+            yield spec, _DRAWN, partial(_data_are_clustered, task)
+    for spec in setup.spec.walk():
+        if spec.component.kind == "signal" and not spec.component.builtin:
+            yield spec, _POINTS, partial(_signal_sees_neighbours, task, spec)
     for spec in filter(_is_suspect, methods):
-        yield spec, changes, partial(_method_sees_neighbours, task, spec)
+        yield spec, _CHANGES, partial(_method_sees_neighbours, task, spec)
         if "rng" in spec.component.needs:
-            yield spec, drawn, partial(_results_are_clustered, task, spec)
+            yield spec, _DRAWN, partial(_results_are_clustered, task, spec)
     for metric in metrics:
         if metric.spec and _is_suspect(metric.spec):
             for method in [None] if metric.shared else methods:
-                yield metric.spec, changes, partial(_metric_sees_neighbours, task, metric, method)
+                yield metric.spec, _CHANGES, partial(_metric_sees_neighbours, task, metric, method)
 
 
 def _is_suspect(spec: Spec) -> bool:
@@ -88,7 +92,8 @@ class _AmongStrangers(Call):
 
     def outcome(self, task: Task, spec: Spec, block: Block) -> tuple[Values, list[float]]:
         """The values in its row, and numbers that tell how much was drawn from each generator."""
-        values = _row(task.evaluate(block, Method(spec, self), ()), self.row)
+        metrics = ["penalty"] if spec.component.kind == "penalty" else []
+        values = _row(task.evaluate(block, Method(spec, self), metrics), self.row)
         return values, [self.rng.random(), *_global_draws()]
 
 
@@ -118,16 +123,25 @@ def _drew_nothing(task: Task, spec: Spec, draws: list[float]) -> bool:
 def _metric_sees_neighbours(task: Task, metric: Metric, method: Spec | None) -> bool:
     assert metric.spec
     block, scorer = Draws(task)(0), Scorer(task, method, [metric])
-    trials = [block.take(trial) for trial in range(block.size)]
-    results = [scorer.score(trial)[RESULT][0] for trial in trials] if method else []
+    # The method may be slow, and any results that differ will do.
+    few = [scorer.score(block.take(trial))[RESULT][0] for trial in range(3)] if method else [None]
+    results, trials = [few[row % len(few)] for row in range(block.size)], [block.take(0), block.take(block.size - 1)]
     function, values = MetricFunction(task, metric.name, metric.spec), {RESULT: results}
     whole = function(block, block, values)
-    alone = np.concatenate([function(trial, block, values) for trial in (trials[0], trials[-1])])
+    alone = np.concatenate([function(trial, block, values) for trial in trials])
     return "rng" not in metric.spec.component.needs and _differ({"": whole[[0, -1]]}, {"": alone})
 
 
+def _signal_sees_neighbours(task: Task, spec: Spec) -> bool:
+    """On a fixed design a signal may use all of x."""
+    block, signal = Draws(task)(0), spec.build(task.resources)
+    x = block.data()["x"]
+    half = len(x) // 2
+    return "x" in block.per_trial and _differ({"": signal(x.copy())[:half]}, {"": signal(x[:half].copy())})
+
+
 def _row(values: Values, row: int) -> Values:
-    return {name: value[row] for name, value in values.items()}
+    return {name: value[row] for name, value in values.items() if name != RESULT}
 
 
 def _differ(first: Values, second: Values) -> bool:

@@ -1,5 +1,7 @@
 """Users' code in regression, density estimation and classification, and what these tasks refuse."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import integrate
@@ -42,6 +44,16 @@ def tree(x, y):
 @mcsim.design
 def sorted_beta(rng, n):
     return np.sort(rng.beta(2, 1, n))
+
+
+@mcsim.design
+def triangular(*, height: float):
+    return SimpleNamespace(dimension=1, draw=lambda rng, count: rng.beta(2, 1, count), density=lambda x: height * x)
+
+
+@mcsim.design
+def fixed(n):
+    return np.arange(n) / n
 
 
 @mcsim.noise
@@ -113,6 +125,11 @@ def test_a_users_metric_is_handed_the_selected_estimate_and_the_truth(study):
     np.testing.assert_allclose(*values["cross_validation"].values(), atol=1e-5)
 
 
+def test_a_users_design_with_a_density_gives_exact_integrals():
+    study = REGRESSION | {"design": {"type": triangular, "height": 2}, "methods": ["mallows"], "metrics": ["bias"]}
+    assert replay(study).bias[0].item() == pytest.approx(1 / 18, rel=1e-10)
+
+
 def test_a_users_design_signal_and_noise():
     @mcsim.signal
     def line(x, *, slope: float):
@@ -161,6 +178,8 @@ PLANE = {"design": {"type": "uniform", "dimension": 2}, "signal": "x1"}
         (REGRESSION | {"noise": {"type": "gaussian", "ar1": 0.5}}, "mallows", ["ar1", "regression"]),
         (REGRESSION | {"noise": undeclared}, "expected_ideal", ["expected_ideal", "undeclared"]),
         (REGRESSION | {"noise": undeclared}, {"type": "mallows", "variance": "max"}, ["mallows", "undeclared"]),
+        (REGRESSION | {"design": fixed}, "mallows", ["design fixed", "each trial"]),
+        (REGRESSION | {"design": {"type": triangular, "height": 1}}, "mallows", ["design", "integrate to 1"]),
         (REGRESSION | {"family": None}, "mallows", ["mallows", "family"]),
         (REGRESSION | {"n": 100_000}, "mallows", ["mallows", "1,000,000"]),
         (

@@ -101,7 +101,7 @@ class LawMeasure(Measure):
     def _weighted(self, functions: Functions, x: Floats) -> Floats:
         """The functions times the density. They need have no value where that is zero."""
         density = self.law.density(x)
-        if not density.all():
+        if not density.all() and len(self.probes):
             x = x.copy()
             x[density == 0] = self.probes[0]
         return functions(x) * density
@@ -141,7 +141,11 @@ def measure_of(design: Spec, n: int, rng: np.random.Generator) -> Measure:
     """The measure of a design that is a law, or a function that draws n points from its `rng`."""
     built = design.build({"n": n, "rng": rng})
     if isinstance(built, DesignLaw):
-        return LawMeasure(built)
+        measure = LawMeasure(built)
+        mass = 1 if design.component.builtin else measure.total(lambda x: np.ones((1, len(x))))[0]
+        if not abs(mass - 1) < (1e-6 if built.dimension == 1 else 1e-2):
+            raise InputError(f"its density must integrate to 1 over the unit cube, not to {mass:.7g}", design.where)
+        return measure
     if "rng" not in design.component.needs:
         problem = f"design {design.component.name} gives fixed points, and this task draws new ones in each trial."
         raise InputError(f"{problem} Use `uniform`, `density` or a function of `rng`, or task denoising", design.where)

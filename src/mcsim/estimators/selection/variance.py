@@ -12,7 +12,7 @@ from annotated_types import Gt, Le, Lt
 from numpy.typing import ArrayLike
 
 from mcsim.arrays import Floats
-from mcsim.errors import InputError
+from mcsim.errors import InputError, unknown
 from mcsim.estimators.selection.weights import Weights, efron, hold_out, leave_one_out, poisson, rademacher
 from mcsim.kernels import kernel
 from mcsim.registry import Count, method
@@ -27,6 +27,8 @@ _LAWS: dict[str, tuple[Callable[..., Weights], str]] = {
 
 
 def _given(weights: str, m: int | None, mu: float | None, p: float | None, q: int | None) -> dict[str, Any]:
+    if weights not in _LAWS:
+        raise InputError(unknown("weights", weights, _LAWS), key="weights")
     given = {name: value for name, value in {"m": m, "mu": mu, "p": p, "q": q}.items() if value is not None}
     for name in given.keys() - {_LAWS[weights][1]}:
         raise InputError(f"is no parameter of the weights {weights}. Remove it", key=name)

@@ -28,7 +28,7 @@ def test_a_files_own_components_come_first(file):
 
 def test_a_task_limits_the_list():
     assert "sewa" in invoke("list", "--task", "denoising").stdout
-    assert not re.search("sewa|doppler|gaussian  ", invoke("list", "--task", "custom").stdout)
+    assert not re.search("sewa|regressogram|oracle_loss", invoke("list", "--task", "custom").stdout)
 
 
 @pytest.mark.parametrize("arguments", [("--kind", "signals"), ("--task", "denoise"), ("absent.py",), ("absent.yaml",)])

@@ -7,7 +7,7 @@ from typing import Any
 from mcsim.lazy import lazy
 from mcsim.registry import Spec
 from mcsim.tasks.base import Block, Method, Task
-from mcsim.tasks.protection import Guard, Uncopyable, copy_if_possible
+from mcsim.tasks.protection import Guard, Uncopyable, copied_keywords, copy_if_possible
 from mcsim.tasks.seeds import Stream
 
 
@@ -46,7 +46,7 @@ class Call:
         else:
             self._guard.next_call()
             arguments = [self.argument(block, name, result) for name in component.needs]
-            keywords = {name: copy_if_possible(value) for name, value in self._function.keywords.items()}
+            keywords = copied_keywords(self._function)
             self._stream.seed_global_state(block.first)
             value = copy_context().run(self._function, *arguments, **keywords)
         self.seconds = time.perf_counter() - began

@@ -15,7 +15,7 @@ from mcsim.lazy import lazy
 from mcsim.registry import Kind, Spec
 from mcsim.tasks.base import RESULT, Block, Method, Task, Values, all_finite, block_size
 from mcsim.tasks.names import name_problem
-from mcsim.tasks.protection import copy_if_possible
+from mcsim.tasks.protection import copied_keywords
 from mcsim.tasks.returned import as_numbers, entries_of, flattened, not_numbers
 from mcsim.tasks.rows import require_rows, rows_of, stacked
 from mcsim.tasks.seeds import Seeds
@@ -111,7 +111,7 @@ class Custom(Task):
 
     def draw(self, number: int) -> Block:
         generator = self._generator
-        keywords = {name: copy_if_possible(value) for name, value in self._generate.keywords.items()}
+        keywords = {} if generator.builtin else copied_keywords(self._generate)
         drawn = self._generate(*[self._argument(name, number) for name in generator.needs], **keywords)
         draw = drawn if isinstance(drawn, Draw) else Draw(drawn, None)
         if generator.batched:

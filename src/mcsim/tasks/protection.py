@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,11 @@ def copy_if_possible(value: Any) -> Any:
         return copied(value)
     except Uncopyable:
         return value
+
+
+def copied_keywords(function: "partial[Any]") -> dict[str, Any]:
+    """Its parameters for one call, so that no trial sees what an earlier one did to them."""
+    return {name: copy_if_possible(value) for name, value in function.keywords.items()}
 
 
 def _is_ours(value: Any) -> bool:

@@ -23,6 +23,10 @@ class McsimError(Exception):
 
     exit_status = 1
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython and Jupyter show."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class RunError(McsimError):
     """The run could not finish. What it finished is stored."""

@@ -174,3 +174,10 @@ def test_the_command_writes_each_format(tables, tmp_path):
 def test_a_wrong_request_is_refused(tables, tmp_path, options, message):
     result = invoke("plot", tables, "--study", "knn", "--out", tmp_path / "a.png", *options)
     assert result.exit_code == 2 and message in result.stderr and not list(tmp_path.iterdir())
+
+
+def test_power_is_drawn_beside_alpha_and_shows_in_a_notebook():
+    results = study({"p_value": np.random.default_rng(0).random((3, 2, 50))}, test_level=("c", np.full(3, 0.1)))
+    figure = mcsim.plot_statistic(results)
+    assert "alpha" in words(figure) and list(figure.axes[0].lines[-1].get_ydata()) == [0.1, 0.1]
+    assert figure._repr_png_().startswith(b"\x89PNG")

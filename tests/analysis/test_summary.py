@@ -142,3 +142,14 @@ def test_a_label_cannot_act_as_a_spreadsheet_formula():
     assert [row["estimator"] for row in rows[:7]] == [*(f"'{name}" for name in names[:5]), "-1", "a=b"]
     assert (rows[0]["c"], rows[0]["metric"], rows[0]["value"]) == ("'=level", "'=m", "-1.0")
     assert mcsim.tabulate(results, versus="=1+1", format="csv").count(",'=1+1,") == 36
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_bare_number_for_an_estimand_is_its_estimate(mixed):
+    values = np.random.default_rng(0).normal(size=(2, 2, 30))
+    first = np.arange(2)[:, None] == 0
+    split = {"slope": np.where(first, values, np.nan), "slope_estimate": np.where(first, np.nan, values)}
+    results = study(split if mixed else {"slope": values}, slope_true_value=("c", [1.0, 2.0]))
+    bias = mcsim.summarize(results, statistic="bias")
+    assert bias.value.to_numpy().reshape(2, 2) == pytest.approx(values.mean(axis=2) - [[1], [2]])
+    assert "mean slope" not in mcsim.tabulate(results)

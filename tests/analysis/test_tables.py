@@ -167,3 +167,28 @@ def test_latex_tables_fit_the_page(tables, tmp_path, layout):
     printed, log = compiled(invoke("summary", tables, "--format", "latex", *layout).stdout, tmp_path)
     assert "Overfull" not in log and "too large" not in log
     assert len(FIGURE.findall(printed)) == len(FIGURE.findall(invoke("summary", tables, *layout).stdout))
+
+
+def test_a_method_is_left_out_of_what_it_never_returns_but_not_if_it_only_failed():
+    values = np.random.default_rng(0).random((2, 3, 20))
+    status = np.ones(values.shape, np.int8)
+    status[:, 1, :5] = status[:, 2] = 2
+    extra = np.where(np.arange(3)[:, None] == 0, values, np.nan)
+    results = study({"extra": extra, "loss": values}, methods=["gives", "lacks", "fails"], status=status)
+    of_extra, of_loss = mcsim.tabulate(results).split("\n\n")
+    assert "gives" in of_extra and "lacks" not in of_extra and "[0; 20 failed]" in of_extra
+    assert "lacks" in of_loss and "[15; 5 failed]" in of_loss
+    assert "extra" not in mcsim.tabulate(results, versus="lacks")
+    assert [text.get_text() for text in mcsim.plot_statistic(results, "extra").legends[0].texts] == ["gives", "fails"]
+
+
+def test_a_long_table_of_several_statistics_is_split_by_statistic():
+    results = study({"estimate": losses(12, 2)["loss"]}, true_value=("c", np.full(12, 2.0)))
+    titles = [table.splitlines()[0] for table in mcsim.tabulate(results).split("\n\n")]
+    assert titles == [f"s: estimate, {name}" for name in ("bias", "empirical_se", "rmse")]
+
+
+def test_a_truth_that_no_estimate_is_named_for_is_pointed_out():
+    results = study({"b1_estimate": losses(1, 2)["loss"]}, beta1_true_value=("c", [2.0]))
+    assert "`truth` names beta1, and no estimate" in mcsim.tabulate(results)
+    assert "`truth`" not in mcsim.tabulate(results.rename(beta1_true_value="b1_true_value"))

@@ -134,6 +134,8 @@ def test_methods_that_all_fail_end_the_run_and_are_counted(run, custom):
     assert mcsim.tabulate(results) == "s: no trial has given a value. Failed: hopeless 10.\n"
 
 
-def test_a_metric_that_no_method_returns_is_refused(run, custom):
+def test_a_metric_that_no_method_returns_is_refused_after_a_few_trials(run, custom, tmp_path):
     with pytest.raises(mcsim.InputError, match="Did you mean 'p_value'"):
-        run(custom(methods=["never"], precision={"metric": "pvalue", "mcse": 0.02}))
+        run(custom(methods=["never"], trials=1000, precision={"metric": "pvalue", "mcse": 0.02}))
+    with pytest.warns(IncompleteWarning):
+        assert (mcsim.load(tmp_path / "store.zarr")["s"].status == 1).sum() == 5

@@ -8,6 +8,7 @@ from mcsim import InputError
 from mcsim.scenario import read_scenario
 
 from support.commands import command, invoke
+from support.own_code import normal, scenario
 from support.scenarios import refusal, study_text, written
 
 
@@ -263,3 +264,34 @@ def test_any_text_gives_a_scenario_or_an_input_error(tmp_path, edits):
         assert read_scenario(written(tmp_path, text.encode())).studies
     except InputError as error:
         assert "s.yaml" in str(error)
+
+
+@pytest.mark.parametrize("task", ["denoising", "regression"])
+@pytest.mark.parametrize("variance", ["-1", "x - 0.5"])
+def test_no_fault_in_a_cells_data_hides_another(tmp_path, task, variance):
+    keys = {"task": task, "signal": "sqrt(x - 2)", "noise": f"{{type: gaussian, variance: {variance}}}"}
+    keys |= {"family": "{type: knn, k: 30}"} if task == "denoising" else {"family": None, "methods": "mallows"}
+    message = refusal(written(tmp_path, study_text(**keys)))
+    faulty = ["signal", "noise", *["family"] * (task == "denoising")]
+    assert f"has {len(faulty)} mistakes" in message and all(f"studies.s.{key}" in message for key in faulty)
+
+
+def shifted(rng, *, delta: float = 0):
+    return rng.normal(delta, size=5)
+
+
+def trimmed(data, *, trim: float = 0):
+    return data.mean()
+
+
+def test_a_factor_is_not_silently_replaced_by_a_default_of_its_name():
+    study = {"grid": {"delta": [0, 1]}, "truth": "delta"}
+    assert "Write `{type: shifted, delta: $delta}`" in refusal(scenario(generate=shifted, **study))
+    read_scenario(scenario(generate={"type": shifted, "delta": "$delta"}, **study))
+    linked = {"grid": {"case": {"a": {"m": 5, "trim": 0.1}}}, "generate": {"type": normal, "size": "m"}}
+    assert "nothing uses trim" in refusal(scenario(methods=[trimmed], **linked))
+    read_scenario(scenario(methods={"own": {"type": trimmed, "trim": "$trim"}, "default": trimmed}, **linked))
+
+
+def test_a_parameter_before_the_star_is_explained():
+    assert "must follow a `*`" in refusal(scenario(methods={"A": {"type": lambda data, trim=0: 1, "trim": 0.1}}))

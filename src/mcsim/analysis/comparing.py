@@ -119,7 +119,7 @@ def compare(view: View, wanted: Sequence[tuple[Measure, str]], reference: Refere
         for rows, ours, theirs in _pairs(view, metric, slots, others):
             present[rows] = ours.present & theirs.present
             for figures, (measure, kind) in zip(blanks, own, strict=True):
-                figures.paired[rows] = paired[rows]
+                figures.paired[rows], figures.lacking[rows] = paired[rows], ours.lacks(measure) | theirs.lacks(measure)
                 figures.fill(
                     rows, *_compared(measure, kind, ours, theirs, paired[rows, None]), ours.failed | theirs.failed
                 )

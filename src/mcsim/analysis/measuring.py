@@ -9,7 +9,7 @@ import numpy as np
 from mcsim.analysis.estimates import Estimate, Sample, binomial_error
 from mcsim.analysis.statistics import STATISTICS, Measure, measure
 from mcsim.analysis.trials import Trials
-from mcsim.analysis.view import MODEL, POSITIONS, View, gather
+from mcsim.analysis.view import ESTIMATOR, MODEL, POSITIONS, View, gather
 from mcsim.arrays import Bools, Floats, Ints
 from mcsim.store import DONE, EXCLUDED, FAILED, NOT_RUN
 from mcsim.store.layout import is_written
@@ -17,7 +17,10 @@ from mcsim.store.layout import is_written
 
 @dataclass(frozen=True)
 class Figures:
-    """One figure for each slot. `name` is the statistic's, or that of a comparison, which is `paired` or not."""
+    """One figure for each slot. `name` is the statistic's, or that of a comparison, which is `paired` or not.
+
+    It is `lacking` where some trials succeeded, and none gave what the statistic needs.
+    """
 
     measure: Measure
     name: str
@@ -29,14 +32,16 @@ class Figures:
     trials: Ints
     failed: Ints
     paired: Bools
+    lacking: Bools
 
     @classmethod
     def blank(cls, view: View, measure: Measure, slots: Ints, name: str | None = None) -> Self:
         shared, per_model = not view.has(measure.metric, "estimator"), view.has(measure.metric, "model")
         value, mcse = np.full((2, len(slots)), np.nan)
         trials, failed = np.zeros((2, len(slots)), dtype=np.int64)
-        paired = np.ones(len(slots), dtype=bool)
-        return cls(measure, name or measure.name, shared, per_model, slots, value, mcse, trials, failed, paired)
+        paired, lacking = np.ones(len(slots), dtype=bool), np.zeros(len(slots), dtype=bool)
+        name = name or measure.name
+        return cls(measure, name, shared, per_model, slots, value, mcse, trials, failed, paired, lacking)
 
     def fill(self, rows: Ints, estimate: Estimate, size: Ints, failed: Bools) -> None:
         exact = self.measure.name == "exact"
@@ -44,8 +49,14 @@ class Figures:
         self.trials[rows], self.failed[rows] = 0 if exact else size[:, 0], failed.sum(axis=1) if failed.any() else 0
 
     def where(self, rows: Bools | Ints) -> Self:
-        columns = ("slots", "value", "mcse", "trials", "failed", "paired")
+        columns = ("slots", "value", "mcse", "trials", "failed", "paired", "lacking")
         return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
+    def offered(self) -> Self:
+        """Without the methods that give this figure in no cell, as one that returns no interval, unless none does."""
+        methods = self.slots[:, ESTIMATOR]
+        without = np.isin(methods, methods[self.lacking]) & ~np.isin(methods, methods[self.trials > 0])
+        return self if without.all() else self.where(~without)
 
 
 class Batch:
@@ -85,6 +96,9 @@ class Batch:
         if measure.variables not in self._samples:
             self._samples[measure.variables] = Sample([self.column(v) for v in measure.variables], self.eligible)
         return self._samples[measure.variables]
+
+    def lacks(self, measure: Measure) -> Bools:
+        return np.asarray((self.sample(measure).size[:, 0] == 0) & self.eligible.any(axis=1))
 
 
 def measures(view: View, metric: str, statistics: Collection[str] = ()) -> list[Measure]:
@@ -132,6 +146,7 @@ def figures_of(view: View, wanted: Sequence[Measure]) -> list[Figures]:
             for figures in blanks:
                 sample = batch.sample(figures.measure)
                 figures.fill(rows, figures.measure.estimate(sample), sample.size, batch.failed)
+                figures.lacking[rows] = batch.lacks(figures.measure)
         found |= {figures.measure: figures.where(present) for figures in blanks}
     return [found[one] for one in wanted]
 

@@ -25,6 +25,11 @@ POSITIONS = ("selected", "oracle_selected")
 _BOOKKEEPING = ("status", "requested", "test_level")
 
 
+def bare_estimates(names: Collection[str]) -> dict[str, str]:
+    """A metric that is named like an estimand with a truth is its estimate. Each, by the name of that estimate."""
+    return {f"{name}_estimate": name for name in names if f"{name}_true_value" in names}
+
+
 def gather(array: Array, slots: Ints) -> Array:
     """The entries at these slots of an array on the axes, which has length 1 along those that it does not vary on."""
     return np.asarray(array[tuple(slots[:, axis] * (array.shape[axis] > 1) for axis in range(slots.shape[1]))])
@@ -55,6 +60,9 @@ class View:
             for name, values in study.data_vars.items()
             if values.dtype.kind in "fiub" and set(values.dims) <= {*self.axes, "trial"}
         ]
+        self.bare = bare_estimates(self._numeric)
+        self._numeric += [name for name in self.bare if name not in self.variables]
+        self.variables = {name: self.variables[bare] for name, bare in self.bare.items()} | self.variables
         self._tables: dict[str, Array] = {}
 
     def at(self, positions: Mapping[str, int]) -> "View":
@@ -110,7 +118,13 @@ class View:
 
     def read(self, name: str, region: Mapping[str, slice]) -> Array:
         """Part of a variable, as (*axes, trial)."""
-        variable, order = self.variables[name], [*self.axes, "trial"]
+        values = self._read(self.variables[name], region)
+        if name in self.bare and self.variables[name] is not (bare := self.variables[self.bare[name]]):
+            return np.where(np.isnan(values), self._read(bare, region), values)
+        return values
+
+    def _read(self, variable: xr.Variable, region: Mapping[str, slice]) -> Array:
+        order = [*self.axes, "trial"]
         values = variable[tuple(region.get(str(dim), slice(None)) for dim in variable.dims)].values
         values = values.transpose([variable.dims.index(dim) for dim in order if dim in variable.dims])
         return np.expand_dims(values, [axis for axis, dim in enumerate(order) if dim not in variable.dims])

@@ -13,26 +13,29 @@ import xarray as xr
 
 from mcsim.analysis.labels import printable
 from mcsim.analysis.measuring import Figures, figures_of, measures
-from mcsim.analysis.statistics import measure, statistic_named
-from mcsim.analysis.view import ESTIMATOR, View
+from mcsim.analysis.statistics import Measure, measure, statistic_named
+from mcsim.analysis.view import ESTIMATOR, View, bare_estimates
 from mcsim.api.asked import asked
 from mcsim.engine.progress import Reporter
 from mcsim.engine.session import Session
 from mcsim.errors import InputError, unknown
 from mcsim.scenario import Cell, Scenario, Study
 from mcsim.scenario.precision import Target
-from mcsim.store import Address
+from mcsim.store import DONE, Address
 from mcsim.store.reading import open_tree
 
 _MOST_GROWTH = 32  # In one round, since a standard error from few trials is rough.
 _MOST_NAMED = 10
+_PILOT = 5  # Trials in each cell, to learn what the methods return.
 
 
 def check_targets(scenario: Scenario) -> None:
-    """Refuse a target that the study cannot have. What methods name for themselves is checked once they have run."""
+    """Refuse a target that the study cannot have. What methods name for themselves is checked after a pilot."""
     for study in scenario.studies:
         random = [metric.name for metric in study.metrics if not metric.exact]
         stored = {*random, *(name for cell in study.cells for name in cell.constants)}
+        estimates = bare_estimates(stored)
+        random, stored = [*random, *estimates], {*stored, *estimates}
         for target in _distinct_targets(study):
             try:
                 statistic = statistic_named(target.statistic)
@@ -52,6 +55,7 @@ def complete_precisely(session: Session, studies: Sequence[Study], address: Addr
     climbing = list(ladders.values())
     for ladder in climbing:
         session.stored(ladder.study).annotate(precision=None)
+    _pilot(session, [ladder.study for ladder in climbing if ladder.study.open_metrics], address)
     plain = [study for study in studies if study.name not in ladders]
     while climbing:
         session.complete([*plain, *(ladder.study for ladder in climbing)])
@@ -65,6 +69,20 @@ def complete_precisely(session: Session, studies: Sequence[Study], address: Addr
     for ladder in ladders.values():
         reporter.notice(printable("\n".join(ladder.words())))
     return final
+
+
+def _pilot(session: Session, studies: Sequence[Study], address: Address) -> None:
+    """Run the first few trials, and refuse a target that does not fit what the methods return in them."""
+    for study in studies:
+        pilot = replace(study, cells=[replace(cell, trials=min(cell.trials, _PILOT)) for cell in study.cells])
+        session.complete([pilot])
+        stored = asked(pilot, open_tree(address)[study.name].to_dataset())
+        view = View(stored)
+        missed = [target for target in _distinct_targets(study) if not _measures(view, target)]
+        # A method that has not succeeded yet may be the one that returns it.
+        if missed and (stored["status"].isel(trial=slice(_PILOT)) == DONE).any([*study.factors, "trial"]).all():
+            error = _inapplicable(missed[0], view.metrics)
+            raise InputError(f"{error.message} List under `metrics` one that only some trials return.", error.where)
 
 
 class _Ladder:
@@ -105,12 +123,11 @@ class _Ladder:
 
     def _figures(self, view: View, target: Target) -> Iterator[Figures]:
         """Those that rest on a trial. More trials would not help a method that always fails, or lacks the metric."""
-        metrics = [target.metric] if target.metric else view.metrics
-        wanted = [one for name in metrics for one in measures(view, name, [target.statistic])]
+        wanted = _measures(view, target)
         if not wanted and view.metrics:
             raise _inapplicable(target, view.metrics)
         for figures in figures_of(view, wanted):
-            for position in figures.slots[(figures.trials == 0) & (figures.failed > 0), ESTIMATOR]:
+            for position in figures.slots[(figures.trials == 0) & (figures.failed > 0) & ~figures.lacking, ESTIMATOR]:
                 self._valueless["the data" if figures.shared else str(view.levels["estimator"][position])] = None
             yield figures.where(figures.trials > 0)
 
@@ -144,6 +161,11 @@ class _Ladder:
             yield f"  Not judged where every trial failed: {', '.join(self._valueless)}"
 
 
+def _measures(view: View, target: Target) -> list[Measure]:
+    metrics = [target.metric] if target.metric else view.metrics
+    return [one for name in metrics for one in measures(view, name, [target.statistic])]
+
+
 def _need(target: Target, value: float, mcse: float, trials: int) -> float:
     """A share of exactly 0 or 1 has no spread yet, but may be 3/N away, which would give a standard error near 2/N."""
     allowed = max(target.mcse, target.relative_mcse * abs(value))
@@ -164,12 +186,10 @@ def _inapplicable(target: Target, metrics: Collection[str]) -> InputError:
         return InputError(unknown("metric of this study", target.metric, metrics), target.places["metric"])
     needs = " and ".join(statistic_named(target.statistic).needs)
     problem = f"{target.statistic} does not apply to {target.metric or 'any metric of this study'}"
-    return InputError(problem + f". It needs {needs}" * bool(needs), target.places["statistic"])
+    return InputError(f"{problem}." + f" It needs {needs}." * bool(needs), target.places["statistic"])
 
 
 def _in_words(target: Target) -> str:
-    limits = [f"{target.mcse:g}"] * bool(target.mcse) + [f"{target.relative_mcse * 100:g}%"] * bool(
-        target.relative_mcse
-    )
+    limits = [f"{limit:g}{unit}" for limit, unit in [(target.mcse, ""), (100 * target.relative_mcse, "%")] if limit]
     subject = " of ".join(filter(None, [target.statistic, target.metric]))
     return f"{subject} to a standard error of {' or '.join(limits)}, in at most {target.max_trials:,} trials"

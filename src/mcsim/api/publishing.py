@@ -25,6 +25,8 @@ def report(
     """Write a store's settings, tables, figures, failures and provenance as one HTML file, by default beside it."""
     from mcsim.analysis.report import page
 
+    if not isinstance(store, str | os.PathLike):
+        raise InputError(f"a report is of a whole store. Give its path, not a {type(store).__name__}")
     address = Address(store)
     tree, path = opened(address), Path(out or _beside(address, ".html"))
     if path.suffix.lower() not in (".html", ".htm"):

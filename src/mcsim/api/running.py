@@ -9,6 +9,7 @@ from typing import Any
 import xarray as xr
 from distributed import Client
 
+from mcsim.analysis.labels import printable
 from mcsim.api.asked import asked
 from mcsim.api.precision import check_targets, complete_precisely
 from mcsim.api.results import opened
@@ -96,14 +97,18 @@ def execute(
         with Session.opened(address, where, reporter) as session:
             session.begin(scenario, command, redo=redo, retry_failed=retry_failed)
             scenario = replace(scenario, studies=complete_precisely(session, scenario.studies, address, reporter))
-            broken = [
-                f"  {study.name}: {label}{f' at {cell.label}' if cell.levels else ''}: {cause.error}"
-                for study in scenario.studies
-                for cell, label, cause in stopped(study, session.stored(study))
-            ]
-    lines = [
-        "these methods raised an error in each of their first 20 trials, and their others were not run:",
-        *broken[:10],
-    ]
+            return Finished(scenario, address, _broken_methods(scenario, session, address))
+
+
+def _broken_methods(scenario: Scenario, session: Session, address: Address) -> RunError | None:
+    """Each error once, with the first cell that it stopped."""
+    broken: dict[tuple[str, str, str], list[str]] = {}
+    for study in scenario.studies:
+        for cell, label, cause in stopped(study, session.stored(study)):
+            broken.setdefault((study.name, label, cause.error), []).append(cell.label)
+    lines = ["these methods raised an error in each of their first 20 trials, and their others were not run:"]
+    for (name, label, error), (first, *others) in list(broken.items())[:10]:
+        cells = f" at {first}" * bool(first) + f" and {len(others):,} more" * bool(others)
+        lines.append(f"  {name}: {label}{cells}: {error}")
     remedy = f"See `mcsim status {address}` for tracebacks. Mend the method and use --redo, or try --retry-failed."
-    return Finished(scenario, address, RunError("\n".join([*lines, remedy])) if broken else None)
+    return RunError(printable("\n".join([*lines, remedy]))) if broken else None

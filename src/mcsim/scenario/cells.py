@@ -1,6 +1,6 @@
 """From a study's keys and one level of each factor to a cell."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, TypeVar, cast
@@ -27,6 +27,9 @@ T = TypeVar("T")
 
 Choices = Mapping[str, Choice]
 """A level of each factor."""
+
+_STAND_INS = {"signal": 1, "density": 1, "noise": None, "family": None}
+"""The study keys that do not depend on each other, each with a value that is never at fault. None is its default."""
 
 Trials = Annotated[Count, Le(MAX_TRIALS)]
 
@@ -61,7 +64,7 @@ class Plan:
 
 
 class CellReader:
-    """Reads and checks the cells of one study. `used` gathers the factors that their results depend on."""
+    """Reads and checks the cells of one study. `used` gathers the factors and variables that results depend on."""
 
     def __init__(self, plan: Plan, context: Context) -> None:
         self.plan, self.context, self.problems = plan, context, context.problems
@@ -84,6 +87,8 @@ class CellReader:
                 with self.problems.collecting():
                     setup = self.setup(choices)
                     task = self._prepare(setup)
+                if task is None:
+                    self._check_apart(choices)
             for label in labels:
                 with self.problems.collecting():
                     methods[label] = self.method(choices, label)
@@ -108,7 +113,7 @@ class CellReader:
         scope = self._scope(choices)
         value = read(self.context.reader(self.plan.task, scope, self._arguments))
         if part != "trials":
-            self.used |= scope.used
+            self.used |= scope.used | scope.seen
         factors = tuple(sorted(scope.used | scope.consulted | self._linking))  # Those decide which names exist.
         memo.setdefault(factors, {})[tuple(choices[factor] for factor in factors)] = value
         return value
@@ -135,10 +140,20 @@ class CellReader:
             raise keys["precision"].error(f"allows {cap:,} trials, and `trials` is {trials:,}. Raise max_trials")
         return trials, targets
 
-    def _setup(self, reader: Reader) -> Setup:
+    def _check_apart(self, choices: Choices) -> None:
+        """A task stops at its first fault. So prepare it for each key that may have one, with the others set aside."""
+        keys = [key for key in _STAND_INS if key in self._task_keys]
+        for key in keys:
+            with self.problems.collecting():
+                reader = self.context.reader(self.plan.task, self._scope(choices), self._arguments)
+                self._prepare(self._setup(reader, aside=[other for other in keys if other != key]))
+
+    def _setup(self, reader: Reader, aside: Collection[str] = ()) -> Setup:
         plan, scope = self.plan, reader.scope
         given = {key: plan.keys[key] for key in self._task_keys if key in plan.keys}
         given |= {key: scope.lookup(key) for key in self._task_keys if key in scope.variables}
+        given = {key: node for key, node in given.items() if key not in aside}
+        given |= {key: Node(_STAND_INS[key], plan.node.where) for key in aside if _STAND_INS[key]}
         if (n := self._task_keys.get("n")) and n.default is REQUIRED:  # First, since most other keys depend on it.
             if "n" not in given:
                 raise plan.node.error("needs `n`. Add a line such as `n: 100`, or make it a factor")

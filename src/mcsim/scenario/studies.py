@@ -141,6 +141,11 @@ def _check_use(plan: Plan, cells: list[Cell], used: set[str], problems: Problems
         if factor not in used:
             problem = f"nothing uses {factor}, so its cells would all be the same. Use it in a formula or as ${factor}"
             problems.add(plan.keys["grid"].value[factor].error(f"{problem}, or remove it"))
+    own = {method.component for cell in cells for method in cell.methods.values() if not method.component.builtin}
+    for factor, choices in plan.factors.items():
+        for name, node in choices[0].variables.items():
+            if name not in used and name != factor and any(name in component.parameters for component in own):
+                problems.add(node.error(f"nothing uses {name}. To hand it to a method, write `{name}: ${name}` there"))
 
 
 def _define(

@@ -21,6 +21,8 @@ Options = Callable[[Component], Mapping[str, Parameter]]
 NOT_DEFINING = frozenset({"timeout"})
 """Options that change when a trial is given up, and never its result."""
 
+_DRAWING = ("generator", "signal", "noise", "design")
+
 
 @dataclass(frozen=True)
 class _Argument:
@@ -82,11 +84,22 @@ class Reader(TypedReader):
                 self.problems.add(given[clash[1]].error(f"give either {' or '.join(clash)}, not both"))
             for name, parameter in parameters.items():
                 with self.problems.collecting():
+                    if name not in given:
+                        self._refuse_unpassed(component, name, parameter, where)
                     arguments[name] = self._remembered(component, name, parameter, given.get(name), where)
         ignored = NOT_DEFINING - component.parameters.keys()
         defining = frozenset(name for name, argument in arguments.items() if argument.defining) - ignored
         values = {name: argument.value for name, argument in arguments.items()}
         return Spec(component, values, defining, where, {key: node.where for key, node in given.items()})
+
+    def _refuse_unpassed(self, component: Component, name: str, parameter: Parameter, where: Location) -> None:
+        """Data that were drawn with a default must not be filed under the levels of a factor of the same name."""
+        variable = self.scope.variables.get(name)
+        draws = component.kind in _DRAWING and not component.builtin
+        if variable and variable.factor and (draws or parameter.default is REQUIRED):
+            problem = f"{component.name} is not handed the factor {name} by itself"
+            remedy = f"Write `{{type: {component.name}, {name}: ${name}}}`, or give it another value"
+            raise InputError(f"{problem}. {remedy}", inside(where, name, where.line))
 
     def _nest(
         self, component: Component, parameters: Mapping[str, Parameter], given: dict[str, Node], where: Location
@@ -106,6 +119,10 @@ class Reader(TypedReader):
                         [key for key in self._find(node, [kind.kind]).parameters if key not in parameters],
                     )
         known = [*parameters, *(key for _, keys in inner.values() for key in keys)]
+        for key in () if component.builtin else given.keys() & component.needs:
+            self.problems.add(
+                given.pop(key).error(f"to be set here, {key} must follow a `*` in {component.name}'s signature")
+            )
         given = self.problems.known_keys(given, known, f"parameter of {component.name}")
         for name, (node, keys) in inner.items():
             if moved := {key: given.pop(key) for key in keys if key in given}:

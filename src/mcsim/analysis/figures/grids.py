@@ -28,7 +28,7 @@ from mcsim.analysis.figures.facets import (
     view_of,
 )
 from mcsim.analysis.figures.models import along_models
-from mcsim.analysis.figures.style import GREY, finish, looks, styled, text
+from mcsim.analysis.figures.style import GREY, ShownFigure, finish, looks, styled, text
 from mcsim.analysis.labels import label
 from mcsim.analysis.measuring import Figures, figures_of, measures
 from mcsim.analysis.view import ESTIMATOR, View, gather
@@ -55,7 +55,7 @@ def plot_statistic(
     """
     view = view_of(study)
     if versus is None:
-        [figures] = figures_of(view, [chosen_measure(view, metric, statistic)])
+        figures = _figures(view, metric, statistic)
         title, neutral = figures.measure.title, figures.measure.statistic.ideal
     else:
         base, kinds = split_comparison(statistic) if statistic else (None, ("ratio",))
@@ -65,14 +65,13 @@ def plot_statistic(
         if not (found := compare(view, wanted, reference)):
             raise InputError(f"{measure.metric} is the same for all methods, so there is nothing to compare")
         subject = measure.metric if kind == "win_rate" else measure.title
-        figures, title, neutral = (
-            found[0],
-            _COMPARED[kind].format(subject, reference.text),
-            _NEUTRAL[kind],
-        )
+        figures, title, neutral = found[0].offered(), _COMPARED[kind].format(subject, reference.text), _NEUTRAL[kind]
     facets, axis = along_models(view, [figures]) if figures.per_model else _along_factor(view, figures, x, bands=True)
     if neutral is not None and math.isfinite(neutral):
         facets.reference(neutral)
+    if figures.name == "power":
+        for alpha in _alphas(view):
+            facets.reference(alpha, "alpha")
     intervals = f"{INTERVALS}. " * (figures.measure.name != "exact")
     return facets.finish(axis, title, intervals + basis(view, figures))
 
@@ -83,12 +82,20 @@ def plot_coverage(
 ) -> Figure:
     """Each method's coverage beside the `nominal` level, by default 1 − alpha. `metric` picks the estimand."""
     view = view_of(study)
-    [figures] = figures_of(view, [chosen_measure(view, metric, "coverage")])
+    figures = _figures(view, metric, "coverage")
     facets, axis = _along_factor(view, figures, x, bands=False)
-    alphas = np.unique(view.table("test_level")) if "test_level" in view.variables else np.array([0.05])
-    for level in [nominal] if nominal else 1 - alphas[~np.isnan(alphas)]:
+    for level in [nominal] if nominal else 1 - _alphas(view):
         facets.reference(level, "nominal" if nominal else "1 − alpha")
     return facets.finish(axis, figures.measure.title, f"{INTERVALS}. {basis(view, figures)}")
+
+
+def _figures(view: View, metric: str | None, statistic: str | None) -> Figures:
+    return figures_of(view, [chosen_measure(view, metric, statistic)])[0].offered()
+
+
+def _alphas(view: View) -> Floats:
+    alphas = np.unique(view.table("test_level")) if "test_level" in view.variables else np.array([0.05])
+    return np.asarray(alphas[~np.isnan(alphas)])
 
 
 def _along_factor(view: View, figures: Figures, x: str | None, *, bands: bool) -> tuple[Facets, str]:
@@ -126,7 +133,7 @@ def plot_distributions(study: Study, metric: str | None = None, *, x: str | None
     if view.has(metric, "model"):
         raise InputError(f"{metric} has a value for each model. Draw a statistic of it instead")
     facets = Facets(view, x)
-    found = figures_of(view, measures(view, metric, ["q5", "q25", "median", "q75", "q95"]))
+    found = [one.offered() for one in figures_of(view, measures(view, metric, ["q5", "q25", "median", "q75", "q95"]))]
     quantiles, slots = np.array([figures.value for figures in found]), found[0].slots
     truths = [one.variables[1] for one in measures(view, metric, ["bias"]) if not view.has(one.variables[1], "trial")]
     count = 1 if found[0].shared or not x else view.shape[ESTIMATOR]
@@ -156,14 +163,14 @@ def _boxes(ax: Axes, x: Floats, quantiles: Floats, width: float, colour: str) ->
 def plot_nested_loop(study: Study, metric: str | None = None, statistic: str | None = None) -> Figure:
     """A statistic in every cell, with the factors' levels as steps beneath (Rücker & Schwarzer 2014)."""
     view = view_of(study)
-    [figures], factors = figures_of(view, [chosen_measure(view, metric, statistic)]), varying(view)
+    figures, factors = _figures(view, metric, statistic), varying(view)
     if figures.per_model or not factors:
         raise InputError(
             "a nested-loop plot needs a factor with several levels, and one figure for each cell and method"
         )
     shape = view.shape[:ESTIMATOR]
     cells, edges = np.ravel_multi_index(tuple(figures.slots[:, :ESTIMATOR].T), shape), np.arange(math.prod(shape) + 1)
-    figure = Figure((7.0, 3.0 + 0.36 * len(factors)), layout="constrained")
+    figure = ShownFigure((7.0, 3.0 + 0.36 * len(factors)), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[2.5, 0.36 * len(factors)])
     legend: dict[str, Artist] = {}
     for position, look in enumerate(looks(view.levels["estimator"], view.attrs)):

@@ -1,5 +1,6 @@
 """What all figures share: fonts, colours, panels, legends and files."""
 
+import io
 import math
 import os
 import textwrap
@@ -56,6 +57,15 @@ _SETTINGS: Any = {
 }
 
 
+class ShownFigure(Figure):
+    """A notebook shows it without pyplot having been used."""
+
+    def _repr_png_(self) -> bytes:
+        with mpl.rc_context(_SETTINGS):
+            self.savefig(content := io.BytesIO(), format="png", dpi=120)
+        return content.getvalue()
+
+
 def styled(plot: Callable[P, Figure]) -> Callable[P, Figure]:
     """Draw in the common style, and leave the user's settings as they were."""
 
@@ -86,7 +96,7 @@ def panels(
     columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4)
     rows = math.ceil(count / columns)
     size = (5.0, 3.2) if count == 1 else (7.0, 0.6 + rows * (height if columns > 2 else 1.3 * height))
-    figure = Figure(size, layout="constrained")
+    figure = ShownFigure(size, layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for position in range(count, len(axes)):
         axes[position].remove()

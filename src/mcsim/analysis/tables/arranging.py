@@ -21,6 +21,7 @@ BEST_CHOICES = {"lowest": LOWEST, "highest": HIGHEST, "none": None}
 OTHER_DIMENSIONS = ("estimator", "model", "metric", "statistic")
 
 _MOST_PANELS = 12
+_MOST_ROWS = 30
 _FEW_COLUMNS = 4
 
 
@@ -121,10 +122,18 @@ def _placed(view: View, sizes: dict[str, int], layout: Layout) -> tuple[list[str
     # Many methods read better down the page, if something narrower can go across.
     if columns and sizes[columns[0]] > _FEW_COLUMNS and (not rows or sizes[rows[-1]] <= _FEW_COLUMNS):
         rows, columns = rows[:-1] + columns, rows[-1:]
-    panels = [name for name in rows[:-2] if name in view.factors]
-    if math.prod(sizes[name] for name in rows) <= 30 or math.prod(sizes[name] for name in panels) > _MOST_PANELS:
-        panels = []
-    return panels, rows[len(panels) :], columns
+    panels = _panels(view, sizes, rows)
+    return panels, [name for name in rows if name not in panels], columns
+
+
+def _panels(view: View, sizes: dict[str, int], rows: list[str]) -> list[str]:
+    """What a long table is split by: the statistic, so that its cells stay together, and then the outer factors."""
+    if math.prod(sizes[name] for name in rows) <= _MOST_ROWS:
+        return []
+    if "statistic" in rows:
+        return ["statistic", *_panels(view, sizes, [name for name in rows if name != "statistic"])]
+    outer = [name for name in rows[:-2] if name in view.factors]
+    return outer if math.prod(sizes[name] for name in outer) <= _MOST_PANELS else []
 
 
 def _figures(view: View, figures: Figures, layout: Layout, spread: Figures | None) -> list[_Figure]:
@@ -189,7 +198,7 @@ def _table(
         unless = ", unless brackets give another number" if len(counts) > 1 else ""
         none = "" if failures else " None failed."
         first = f"± one Monte Carlo standard error. {usual[0]:,} trial{'s' * (usual[0] != 1)} each{unless}.{none}"
-    blank = ["Blank: not run."] * (len(figures) < len(row_keys) * len(column_keys))
+    blank = ["Blank: not run, or not returned."] * (len(figures) < len(row_keys) * len(column_keys))
     heads = [_labels(columns, key, named=True) or ("value",) for key in column_keys]
     headings = (*(dimension.heading for dimension in rows), *["trials"] * beside)
     return Table(title, headings, stubs, heads, entries, [first, *blank, *notes], best)

@@ -34,11 +34,7 @@ def tables_of(views: Sequence[View], question: Question, layout: Layout) -> Iter
             found = question.answer(view, reference, metrics) if metrics else []
         else:
             found = figures_of(view, [one for name in metrics for one in headline(view, name)])
-        found = [
-            one
-            for one in found
-            if len(one.slots) and (named or one.failed.any() or one.trials.any() or one.measure.name == "exact")
-        ]
+        found = [one.offered() for one in found if len(one.slots) and (named or _is_telling(one))]
         groups = _grouped([_without_unselected(figures) for figures in found], named=named)
         for group in groups:
             yield from _tables(view, group, layout, reference)
@@ -46,6 +42,23 @@ def tables_of(views: Sequence[View], question: Question, layout: Layout) -> Iter
             yield f"{view.name}: {label(name)} takes {rows:,} rows. `mcsim summary --metric {label(name)}` prints it."
         if not (groups or long or named or reference):
             yield f"{view.name}: no trial has given a value. {_failures(view)}"
+        if groups and not (named or reference):
+            yield from _idle_truths(view)
+
+
+def _is_telling(figures: Figures) -> bool:
+    failures = figures.failed.any() and not figures.lacking.any()
+    return bool(failures or figures.trials.any() or figures.measure.name == "exact")
+
+
+def _idle_truths(view: View) -> Iterator[str]:
+    """A remark on each estimand of `truth` that no method estimates, since one of the two may have misspelt it."""
+    for name in view.variables:
+        estimand = name.removesuffix("_true_value")
+        if estimand != name and not any(
+            f"{estimand}_{key}" in view.variables for key in ("estimate", "lower", "p_value")
+        ):
+            yield f"{view.name}: `truth` names {label(estimand)}, and no estimate of that name is stored."
 
 
 def _failures(view: View) -> str:
@@ -57,11 +70,15 @@ def _failures(view: View) -> str:
 
 
 def leading_metrics(view: View) -> list[str]:
-    """Without those that only serve another's statistic, as `oracle_loss` and an interval's ends do."""
+    """Without those that only serve another's statistic, as `oracle_loss` and an interval's ends do.
+
+    Estimates and p-values come first.
+    """
     serving = {
         name for metric in view.metrics for one in headline(view, metric) for name in one.variables if name != metric
     }
-    return [name for name in view.metrics if name not in serving]
+    leading = [name for name in view.metrics if name not in serving and name not in view.bare.values()]
+    return sorted(leading, key=lambda name: not measures(view, name, _AGAINST_TRUTH))
 
 
 def headline(view: View, metric: str) -> list[Measure]:

@@ -3,8 +3,6 @@
 A running sum over neighbours is serial within a trial but parallel across trials. Numba's vectoriser would keep such
 a sum in memory; a value of this type stays in registers, on any processor that LLVM knows. Every lane runs the same
 instructions, so a trial's result does not depend on its place in a block.
-
-Numba's disk cache does not notice a change to this file in the kernels that use it: delete `__pycache__` after one.
 """
 
 import math

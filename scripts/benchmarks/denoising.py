@@ -3,14 +3,17 @@
 The NumPy versions stack a family's matrices, which they get once a cell, and apply all of them with one product.
 """
 
+import tempfile
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 
 from mcsim.estimators import smoothers
 
-SD = 0.5
+SD, MEMBER = 0.5, 9
 RNG = np.random.default_rng(0)
+FILES = tempfile.TemporaryDirectory()
 
 
 def _span(start, stop, count):
@@ -31,8 +34,21 @@ def _family(name, n):
         "pinsker": ("pinsker", {"cutoff": _span(2, n / 2, 20)}),
         "convolution": ("convolution", {"power": [2**j for j in range(12)]}),
         "kernel ridge": ("kernel_ridge", {"lambda": _span(1e-3, 10, 20), "bandwidth": 0.1}),
+        "laplacian ridge": ("kernel_ridge", {"lambda": _span(1e-3, 10, 20), "bandwidth": 0.1, "kernel": "laplacian"}),
         "spline": ("spline", {"lambda": _span(1e-7, 1, 20)}),
     }[name]
+
+
+def _correlated(n):
+    return SD**2 * 0.6 ** np.abs(np.arange(n)[:, None] - np.arange(n))
+
+
+def _noise(name, n):
+    if name == "matrix":
+        np.save(path := Path(FILES.name) / f"{n}.npy", _correlated(n))
+        return {"type": "gaussian", "covariance": str(path)}
+    special = {"ar1": {"ar1": 0.6}, "student": {"type": "student", "df": 5}, "growing": {"sd": f"{SD} * (0.5 + x)"}}
+    return {"type": "gaussian", "sd": SD} | special.get(name, {"type": name})
 
 
 class Cell:
@@ -44,7 +60,7 @@ class Cell:
         self.stacked = self.matrices.reshape(-1, n)
         self.diagonals = np.einsum("kii->ki", self.matrices)
         self.degrees, self.squares = self.diagonals.sum(axis=1), (self.matrices**2).sum(axis=(1, 2))
-        sigma = SD**2 * 0.6 ** np.abs(np.arange(n)[:, None] - np.arange(n))
+        sigma, self.growing = _correlated(n), SD * (0.5 + self.x)
         self.ar1 = np.linalg.cholesky(sigma), np.einsum("ij,kij->k", sigma, self.matrices), np.linalg.norm(sigma, 2)
 
 
@@ -55,18 +71,30 @@ class Batch:
     """Some trials' data, with every member's fit (trials, K, n)."""
 
     def __init__(self, cell, trials, noise, covariance):
-        self.cell, shape = cell, (trials, cell.n)
-        self.y = cell.f + (RNG.standard_normal(shape) @ cell.ar1[0].T if noise == "ar1" else SD * LAWS[noise](shape))
+        self.cell, shape, correlated = cell, (trials, cell.n), noise in ("ar1", "matrix")
+        sd = cell.growing if noise == "growing" else SD
+        standard = LAWS.get(noise, RNG.standard_normal)(shape)
+        self.y = cell.f + (standard @ cell.ar1[0].T if correlated else sd * standard)
         self.fits = (self.y @ cell.stacked.T).reshape(trials, -1, cell.n)
         self.residuals = self.y[:, None] - self.fits
         self.sums = np.einsum("tki,tki->tk", self.residuals, self.residuals)
-        variance = np.full((trials, 1), SD**2)
-        if covariance == "differences":
-            variance = np.mean(np.diff(self.y) ** 2, axis=1, keepdims=True) / 2
-        if covariance == "replicates":
-            variance = (SD * RNG.standard_normal((5, *shape))).var(axis=0, ddof=1).mean(axis=1, keepdims=True)
-        traces, norm = cell.ar1[1:] if noise == "ar1" else (variance * cell.degrees, variance)
+        traces, norm = cell.ar1[1:] if correlated else self._traces_and_norm(sd, covariance)
         self.risks, self.beta = self.sums + 2 * traces, 4 * norm
+
+    def _traces_and_norm(self, sd, covariance):
+        cell, variances = self.cell, np.atleast_2d(sd**2)
+        if covariance == "differences":
+            variances = np.mean(np.diff(self.y) ** 2, axis=1, keepdims=True) / 2
+        elif covariance != "known":
+            drawn = sd * RNG.standard_normal((len(self.y), 5, cell.n))
+            centred = (drawn - drawn.mean(axis=1, keepdims=True)) / 2
+            if covariance == "full":
+                fitted = (centred.reshape(-1, cell.n) @ cell.stacked.T).reshape(len(centred), 5, -1, cell.n)
+                return np.einsum("trki,tri->tk", fitted, centred), np.linalg.eigvalsh(centred @ centred.mT)[:, -1:]
+            variances = np.einsum("tri,tri->ti", centred, centred)
+            variances = variances.mean(axis=1, keepdims=True) if covariance == "scalar" else variances
+        traces = variances * cell.degrees if variances.shape[1] == 1 else variances @ cell.diagonals.T
+        return traces, variances.max(axis=1, keepdims=True)
 
     def select(self, criteria):
         return self.fits[np.arange(len(self.y)), criteria.argmin(axis=1)]
@@ -91,6 +119,16 @@ LAWS = {
 def sewa(batch):
     weights = batch.weights()
     return batch.mix(weights) + (weights[..., None] * batch.residuals).reshape(len(weights), -1) @ batch.cell.stacked
+
+
+def risk_estimate(batch):
+    """Lemma 2 for SEWA under white noise, which needs every symmetrized fit."""
+    cell, weights = batch.cell, batch.weights()
+    gaps = batch.fits + (batch.residuals.transpose(1, 0, 2) @ cell.matrices).transpose(1, 0, 2)
+    fitted = np.einsum("tk,tki->ti", weights, gaps)
+    gaps -= fitted[:, None]
+    terms = 2 * cell.degrees - cell.squares + 2 * np.einsum("tki,tki->tk", gaps, gaps) / batch.beta
+    return np.mean((batch.y - fitted) ** 2, axis=1) + SD**2 * (2 * (weights * terms).sum(axis=1) / cell.n - 1)
 
 
 def gcv(batch):
@@ -143,45 +181,69 @@ METHODS = {
 }
 
 
+def _batches(cell, trials, noise, covariance):
+    size = max(2**20 // len(cell.stacked), 64)
+    return (Batch(cell, min(size, trials - first), noise, covariance) for first in range(0, trials, size))
+
+
 def numpy_losses(family, n, methods, noise, covariance, trials):
     """Each method's losses (trials,)."""
     cell, losses = cell_of(family, n), {method: [] for method in methods}
-    size = max(2**20 // len(cell.stacked), 64)
-    for first in range(0, trials, size):
-        batch = Batch(cell, min(size, trials - first), noise, covariance)
+    for batch in _batches(cell, trials, noise, covariance):
         for method in methods:
             losses[method].append(np.mean((METHODS[method](batch) - cell.f) ** 2, axis=1))
     return {method: np.concatenate(parts) for method, parts in losses.items()}
 
 
-def _case(name, n, family="knn", methods=("erm", "ewa", "sewa"), noise="gaussian", covariance="known"):
+def numpy_risk_estimates(family, n, trials):
+    cell = cell_of(family, n)
+    return np.concatenate([risk_estimate(batch) for batch in _batches(cell, trials, "gaussian", "known")])
+
+
+def numpy_member(family, n, trials):
+    """One matrix is all that a fixed member needs."""
+    cell, size, losses = cell_of(family, n), max(2**16 // n, 64), []
+    for first in range(0, trials, size):
+        y = cell.f + SD * RNG.standard_normal((min(size, trials - first), n))
+        losses.append(np.mean((y @ cell.matrices[MEMBER].T - cell.f) ** 2, axis=1))
+    return np.concatenate(losses)
+
+
+def _study(n, family, methods, noise="gaussian", metric="loss"):
     kind, parameters = _family(family, n)
-    law = {"ar1": {"type": "gaussian", "ar1": 0.6}, "student": {"type": "student", "df": 5}}.get(noise, {"type": noise})
-    options = {"known": {}, "replicates": {"covariance": {"type": "replicates", "count": 5}}}
-    study = {
-        "task": "denoising",
-        "n": n,
-        "signal": "sine",
-        "noise": law | {"sd": SD},
-        "family": {"type": kind, **parameters},
-        "methods": [{"type": method, **options.get(covariance, {"covariance": covariance})} for method in methods],
-        "metrics": ["loss"],
-    }
+    data = {"task": "denoising", "n": n, "signal": "sine", "noise": _noise(noise, n)}
+    return data | {"family": {"type": kind, **parameters}, "methods": methods, "metrics": [metric]}
+
+
+def _case(name, n, family="knn", methods=("erm", "ewa", "sewa"), noise="gaussian", covariance="known"):
+    replicates = {"type": "replicates", "count": 5, "structure": covariance}
+    options = {} if covariance == "known" else {"covariance": covariance if covariance == "differences" else replicates}
+    study = _study(n, family, [{"type": method, **options} for method in methods], noise)
     return f"{name}, n = {n}", study, partial(numpy_losses, family, n, methods, noise, covariance)
 
 
-_FAMILIES = ["knn", "knn without self", "gaussian window", "rectangular window", "epanechnikov window", "projection"]
-_FAMILIES += ["bins", "pinsker", "convolution", "kernel ridge", "spline"]
-_RIVALS = [("gcv", "knn"), ("leave_one_out", "projection"), ("leave_one_out", "spline")]
-_RIVALS += [("minimal_penalty", "spline"), ("q_aggregation", "knn"), ("q_aggregation", "spline")]
+def _cases(n):
+    families = ["knn", "knn without self", "gaussian window", "rectangular window", "epanechnikov window", "projection"]
+    for family in [*families, "bins", "pinsker", "convolution", "kernel ridge", "laplacian ridge", "spline"]:
+        yield _case(family, n, family)
+    rivals = {
+        "gcv": ["knn"],
+        "leave_one_out": ["projection", "spline", "laplacian ridge"],
+        "minimal_penalty": ["spline"],
+        "q_aggregation": ["knn", "spline"],
+    }
+    for method, suited in rivals.items():
+        for family in suited:
+            yield _case(f"{method} on {family}", n, family, (method,))
+    for family in "knn", "spline":
+        study = _study(n, family, [{"type": "member", "position": MEMBER}])
+        yield f"member of {family}, n = {n}", study, partial(numpy_member, family, n)
+        study = _study(n, family, ["sewa"], metric="risk_estimate")
+        yield f"risk_estimate on {family}, n = {n}", study, partial(numpy_risk_estimates, family, n)
+    for noise in "growing", "ar1", "matrix", "laplace", "student", "uniform", "rademacher":
+        yield _case(f"{noise} noise", n, noise=noise)
+    for source in "differences", "scalar", "diagonal", "full":
+        yield _case(f"covariance {source}", n, covariance=source)
 
-CASES = [
-    case
-    for n in (64, 512)
-    for case in [
-        *(_case(family, n, family) for family in _FAMILIES),
-        *(_case(f"{method} on {family}", n, family, (method,)) for method, family in _RIVALS),
-        *(_case(f"{noise} noise", n, noise=noise) for noise in ("ar1", "laplace", "student", "uniform", "rademacher")),
-        *(_case(f"covariance {source}", n, covariance=source) for source in ("differences", "replicates")),
-    ]
-]
+
+CASES = [*_cases(64), *_cases(512)]

@@ -104,8 +104,29 @@ def test_lemma_2_is_steins_estimate_with_a_numerical_derivative(case, method, si
 def test_leave_one_out_agrees_with_scikit_learn(family, models):
     predictions = [cross_val_predict(model, X[:, None], Y.T, cv=LeaveOneOut()) for model in models]
     sums, fits = ((predictions - Y.T) ** 2).sum(axis=1).T, family().fit(Y)
-    np.testing.assert_allclose(fits.left_out_sums(), sums, **CLOSE)
+    computed = np.isfinite(found := fits.left_out_sums())
+    np.testing.assert_allclose(found[computed], sums[computed], **CLOSE)
     np.testing.assert_array_equal(sm.leave_one_out(fits).selected, sums.argmin(axis=1))
+
+
+@pytest.mark.parametrize("design", [np.arange(40) / 40, np.random.default_rng(1).random(40) ** 3])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: sm.spline(x, lambda_=np.geomspace(1e-9, 10, 30)),
+        lambda x: sm.kernel_ridge(x, lambda_=np.geomspace(1e-4, 10, 12), bandwidth=[0.02, 0.5]),
+        lambda x: sm.pinsker(x, cutoff=np.geomspace(1, 30, 20)),
+        lambda x: sm.convolution(x, power=range(1, 30), weights=[1, 0, 1]),
+        lambda x: sm.projection(x, dimension=[40, 2, 12, 3, 9, 1]),
+    ],
+)
+def test_leave_one_out_never_rules_out_the_best_member(build, design):
+    family, y = build(design), np.sin(6 * design) + 0.3 * np.random.default_rng(2).standard_normal((300, 40))
+    sums = np.full((len(y), len(family)), np.inf)
+    for member in np.flatnonzero(family.can_leave_out()):
+        matrix = family.matrix(member)
+        sums[:, member] = (((y - y @ matrix.T) / (1 - matrix.diagonal())) ** 2).sum(axis=1)
+    np.testing.assert_array_equal(sm.leave_one_out(family.fit(y)).selected, sums.argmin(axis=1))
 
 
 def test_leave_one_out_of_projections_refits_and_passes_over_those_that_interpolate():

@@ -187,7 +187,10 @@ class Fits(ABC, Sharing):
 
     @abstractmethod
     def left_out_sums(self) -> Floats:
-        """Σ_i (y_i − its prediction from the other points)² (trials, K), where the family `can_leave_out`."""
+        """Σ_i (y_i − its prediction from the other points)² (trials, K), where the family `can_leave_out`.
+
+        ∞ may stand for a sum that is certainly not the trial's least.
+        """
 
     def distances_from_mix(self, weights: Floats) -> Floats:
         """‖Σ w_μ A_μy − A_λy‖² (trials, K)."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from mcsim.arrays import Floats
+from mcsim.arrays import Floats, Ints
 from mcsim.estimators.members import Members
 from mcsim.estimators.smoothers.covariance import Correlated, Covariance, Scalar, chunks
 from mcsim.estimators.smoothers.family import Family, Fits, leverage_scales
@@ -194,12 +194,56 @@ class SpectralFits(Fits):
         return self._back(self.family.symmetrized_factors[member, :, None] * self._coefficients)
 
     def left_out_sums(self) -> Floats:
+        moved = sum(len(steps) for _, steps in self.family.changes)
+        return self._left_out_by_steps() if moved <= 2 * self.family.basis.rank else self._left_out_of_contenders()
+
+    def _left_out_by_steps(self) -> Floats:
         """Each member's fit is the last one's plus what changes, which for nested projections is one vector."""
         family, fitted, sums = self.family, np.zeros((1, *self.columns.shape)), []
         for (part, steps), scales in zip(family.changes, leverage_scales(family), strict=True):
             fitted += family.basis.backward_part(steps * self._coefficients[part], part)
             sums.append(scaled_distances(fitted, self.columns, scales[None]))
         return np.concatenate(sums).T[: self.trials]
+
+    def _left_out_of_contenders(self) -> Floats:
+        """A sum costs a transform, but is at least ‖y − Ay‖² min 1/(1 − a_ii)², which rules most members out.
+
+        The sum to beat is that of the member which the mean of 1/(1 − a_ii)² favours.
+        """
+        squares, trials = leverage_scales(self.family) ** 2, np.arange(self.trials)
+        residual_sums = np.where(self.family.can_leave_out(), self.residual_sums, np.nan)
+        favourites = np.nan_to_num(residual_sums * squares.mean(axis=1), nan=np.inf).argmin(axis=1)
+        sums = np.full(residual_sums.shape, np.inf)
+        sums[trials, favourites] = to_beat = self._left_out_of(trials, favourites, squares)
+        contending = residual_sums * squares.min(axis=1) <= to_beat[:, None] * (1 + 1e-9)
+        contending[trials, favourites] = False
+        trials, members = np.nonzero(contending)
+        for part in chunks(len(trials), self.family.n):
+            sums[trials[part], members[part]] = self._left_out_of(trials[part], members[part], squares)
+        return sums
+
+    def _left_out_of(self, trials: Ints, members: Ints, squared_scales: Floats) -> Floats:
+        """The sum for each pair of a trial and a member."""
+        shrunk = _shrunk_pairs(self._coefficients, self.family.factors, trials, members)
+        return _scaled_residuals(self.columns, self.family.basis.backward(shrunk), squared_scales, trials, members)
+
+
+@kernel
+def _shrunk_pairs(coefficients: Floats, factors: Floats, trials: Ints, members: Ints) -> Floats:
+    shrunk = np.empty((len(coefficients), len(trials)))
+    for j in range(len(shrunk)):
+        for pair in range(len(trials)):
+            shrunk[j, pair] = coefficients[j, trials[pair]] * factors[members[pair], j]
+    return shrunk
+
+
+@kernel
+def _scaled_residuals(y: Floats, fitted: Floats, squared_scales: Floats, trials: Ints, members: Ints) -> Floats:
+    sums = np.zeros(len(trials))
+    for i in range(len(y)):
+        for pair in range(len(trials)):
+            sums[pair] += squared_scales[members[pair], i] * (y[i, trials[pair]] - fitted[i, pair]) ** 2
+    return sums
 
 
 @kernel

@@ -7,6 +7,7 @@ import pytest
 import zarr
 
 import mcsim
+from mcsim.store.patches import Patches
 from mcsim.tasks import TASKS
 
 from support.commands import invoke
@@ -195,3 +196,28 @@ def test_cells_share_data_only_where_their_data_settings_agree(run):
     loss = run(knn(grid=grid, signal="shift", family={"type": "knn", "k": "top"}, methods=methods))["s"].loss.squeeze()
     assert (loss == loss.isel(f=0, top=0)).all()
     assert not np.isclose(loss.sel(shift=0), loss.sel(shift=1)).any()
+
+
+def test_redo_clears_a_changed_cell_that_the_scenario_can_no_longer_describe(run):
+    run(knn(grid={"n": [10, 30]}))
+    changed = knn(grid={"n": [30]}, signal="wave", family={"type": "knn", "k": 20})
+    assert (run(changed, redo=True)["s"].status == 1).sum("trial").values.tolist() == [[0, 0], [20, 20]]
+
+
+@pytest.mark.parametrize("after_values", [False, True])
+def test_a_large_run_that_is_given_up_leaves_no_trace(run, tmp_path, monkeypatch, after_values):
+    write = Patches.write
+
+    def interrupted(patches, arrays, names):
+        if "loss" in patches._patches and (names == {"status"} if after_values else "loss" in names):
+            raise KeyboardInterrupt
+        write(patches, arrays, names)
+
+    run(knn(metrics=["loss"]))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Patches, "write", interrupted)
+        run(knn(50_000, metrics=["loss"]))
+    run(knn(metrics=["loss"]))
+    run(knn(metrics=["loss"]), "whole.zarr")
+    assert_same_bits(tmp_path / "store.zarr", tmp_path / "whole.zarr")
+    assert "s: complete" in invoke("status", tmp_path / "store.zarr").stdout

@@ -10,7 +10,7 @@ from mcsim.scenario import read_scenario
 from mcsim.tasks.simulation import prepared
 
 from support.commands import invoke
-from support.plugins import assert_same_bits, write_scenario
+from support.plugins import assert_same_bits, calls, write_scenario
 
 
 def first_observations(scenario, trials):
@@ -96,3 +96,99 @@ def test_a_trial_without_an_admissible_model_fails_with_that_reason(run, tmp_pat
     assert ((stored.status == 2) == stored.oracle_loss.isnull()).all()
     report = invoke("status", tmp_path / "store.zarr").stdout
     assert "s: complete" in report and "no model is admissible" in report
+
+
+CUSTOM = """
+import os
+import mcsim
+
+@mcsim.generator
+def uniform(rng, *, unless: str = ""):
+    if os.path.exists(unless):
+        raise OSError("the disk is away")
+    return rng.random()
+
+@mcsim.method
+def value(data, *, log: str, rare: float = 2, fails_above: float = 2):
+    with open(log, "a") as file:
+        file.write("call\\n")
+    if data > fails_above:
+        raise mcsim.Failed("too large")
+    return {"estimate": data} | ({"rare": 1} if data > rare else {})
+
+@mcsim.metric
+def picky(result, *, unless: str = "", above: float = 0.6):
+    if result["estimate"] > above and not os.path.exists(unless):
+        raise ValueError("not that one")
+    return 1
+
+@mcsim.metric
+def picky_of_data(data, *, unless: str = ""):
+    return picky({"estimate": data}, unless=unless)
+"""
+
+
+@pytest.fixture
+def custom(tmp_path):
+    (tmp_path / "custom.py").write_text(CUSTOM)
+
+    def scenario(trials=40, method=(), **study):
+        methods = [{"type": "value", "log": str(tmp_path / "log"), **dict(method)}]
+        keys = {"task": "custom", "generate": "uniform", "methods": methods} | study
+        return {"trials": trials, "plugins": [str(tmp_path / "custom.py")], "studies": {"s": keys}}
+
+    return scenario
+
+
+@pytest.mark.parametrize("metric", ["picky", "picky_of_data"])
+def test_a_metric_that_raises_is_missing_alone_and_can_be_tried_again(run, tmp_path, custom, metric):
+    before = run(custom(metrics=["estimate"]))["s"].estimate.values
+    scenario = custom(metrics=["estimate", {"type": metric, "unless": str(tmp_path / "mended")}])
+    study = run(scenario)["s"]
+    assert (study.status == 1).all() and (study.estimate == before).all()
+    assert (study[metric].isnull().values == (before > 0.6)).all() and (before > 0.6).any()
+    report = invoke("status", tmp_path / "store.zarr").stdout
+    assert f"The metric {metric} of" in report and "not that one" in report and "s: complete" in report
+    run(scenario, "whole.zarr")
+    assert_same_bits(tmp_path / "store.zarr", tmp_path / "whole.zarr")
+    (tmp_path / "mended").touch()
+    assert (run(scenario, retry_failed=True)["s"][metric] == 1).all()
+    assert "not that one" not in invoke("status", tmp_path / "store.zarr").stdout
+
+
+def test_a_metric_that_always_raises_stops_the_run_only_while_it_is_asked_for(run, custom):
+    with pytest.raises(mcsim.RunError, match="not that one"):
+        run(custom(metrics=["estimate", {"type": "picky", "above": -1}]))
+    assert run(custom(metrics=["estimate"]))["s"].estimate.count() == 40
+
+
+def test_a_key_that_is_first_returned_late_costs_no_trial_twice(run, tmp_path, custom):
+    values = run(custom(300), "values.zarr")["s"].estimate.values[0]
+    limit, seen = float(values[:20].max()), calls(tmp_path / "log")
+    for trials in 20, 300:
+        study = run(custom(trials, {"rare": limit}))["s"]
+    assert calls(tmp_path / "log") - seen == 300
+    assert (study.rare.notnull() == (values > limit)).all() and (values > limit).any()
+    run(custom(300, {"rare": limit}), "whole.zarr")
+    assert_same_bits(tmp_path / "store.zarr", tmp_path / "whole.zarr")
+
+
+def test_a_new_metric_runs_just_the_scattered_trials_that_did_not_fail(run, tmp_path, custom):
+    done = int((run(custom(2000, {"fails_above": 0.5}, metrics=["estimate"]))["s"].status == 1).sum())
+    study = run(custom(2000, {"fails_above": 0.5}, metrics=["estimate", "picky"]))["s"]
+    assert calls(tmp_path / "log") == 2000 + done and study.picky.count() == done
+
+
+def test_data_that_cannot_be_drawn_again_delete_nothing(run, tmp_path, custom):
+    generate = {"type": "uniform", "unless": str(tmp_path / "away")}
+    run(custom(generate=generate))
+    (tmp_path / "away").touch()
+    with pytest.raises(mcsim.RunError, match="the disk is away"):
+        run(custom(50, generate=generate), redo=True)
+    assert mcsim.load(tmp_path / "store.zarr")["s"].estimate.count() == 40
+
+
+def test_a_returned_key_is_not_stored_over_a_metric_of_its_name(run, custom):
+    run(custom(method={"rare": 0}, metrics={"rare": "picky"}))
+    with pytest.raises(mcsim.InputError, match="returns rare"):
+        run(custom(method={"rare": 0}))

@@ -79,3 +79,12 @@ def test_a_lost_record_cannot_let_old_results_pass_for_new_ones(run, whole, tmp_
     run(SCENARIO | {"seed": 5})
     run(SCENARIO | {"seed": 5}, "fresh.zarr")
     assert_same_bits(store, tmp_path / "fresh.zarr")
+
+
+@pytest.mark.parametrize("damage", [truncate, delete])
+@pytest.mark.parametrize("node", ["s", "s/loss"])
+def test_damaged_metadata_is_restored(run, whole, tmp_path, node, damage):
+    store = shutil.copytree(whole, tmp_path / "store.zarr")
+    damage(store / node / "zarr.json")
+    run(SCENARIO)
+    assert_same_bits(store, whole)

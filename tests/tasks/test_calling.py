@@ -155,8 +155,10 @@ def test_a_metric_scores_built_in_methods_and_fails_only_where_it_raises():
     failing = plain[None].values["y"] > 1
     assert failing.any()
     for label in methods:
-        assert (found[label].failed() == failing).all()
-        for name in "a", "b", "loss":
+        failures = {cause.metric: trials for cause, trials in found[label].failures.values()}
+        assert failures == dict.fromkeys("ab", np.flatnonzero(failing).tolist())
+        np.testing.assert_equal(found[label].values["loss"], plain[label].values["loss"])
+        for name in "a", "b":
             np.testing.assert_allclose(
                 found[label].values[name], np.where(failing, np.nan, plain[label].values["loss"])
             )
@@ -179,7 +181,7 @@ def test_a_metric_is_handed_functions_whatever_the_method_returns(task):
         np.testing.assert_allclose(found[label].values["at_half"], 0, atol=1e-12)
 
 
-def test_a_metric_that_crashes_fails_that_trial_alone(run):
+def test_a_metric_that_crashes_is_missing_in_that_trial_alone(run):
     def brittle(result):
         import os
 
@@ -189,7 +191,7 @@ def test_a_metric_that_crashes_fails_that_trial_alone(run):
     limit = values[4]
     study = run(scenario(6, metrics=[brittle]))["s"]
     np.testing.assert_equal(study.brittle.values[0], np.where(values == limit, np.nan, values))
-    assert study.status.values.tolist() == [[1, 1, 1, 1, 2, 1]]
+    assert study.status.values.tolist() == [[1] * 6] and "exited with status 3" in study.records.item()
 
 
 def test_a_trial_past_its_timeout_is_a_failure(run):

@@ -108,7 +108,7 @@ def test_a_generator_that_raises_fails_its_trial_for_every_method_and_no_other()
     failing = whole["first"].values["estimate"] > 1
     assert failing.any()
     for label in methods:
-        assert (found[label].failed() == failing).all()
+        assert [trials for _, trials in found[label].failures.values()] == [np.flatnonzero(failing).tolist()]
         np.testing.assert_equal(
             found[label].values, {"estimate": np.where(failing, np.nan, *whole[label].values.values())}
         )

@@ -80,12 +80,14 @@ def _try_cell(checked: Checked, cell: Cell, run: str) -> float:
         metrics = tuple(metric for metric in study.metrics if batched or not metric.shared)
         if not methods and not any(metric.shared for metric in metrics):
             continue
-        piece = Piece(cell.setup, tuple(methods.values()), metrics, 0, count, study.open_metrics)
+        piece = Piece(
+            cell.setup, tuple(methods.values()), metrics, 0, count, study.open_metrics, factors=tuple(study.factors)
+        )
         outcome = Parcel.of(piece).run(run, 1)
         for label, result in zip(methods, outcome.results, strict=True):
             for kind, (cause, _) in result.failures.items():
                 checked.failures.setdefault((label, kind), (cell, cause))
-            if sum(len(trials) for cause, trials in result.failures.values() if cause.bug) == result.count:
+            if len({t for cause, trials in result.failures.values() if cause.bug for t in trials}) == result.count:
                 checked.broken.add(label)
         if outcome.seconds < 1 or not checked.seconds:  # The first time round includes compiling and setting up.
             outcome = Parcel.of(piece).run(run, 0.5)

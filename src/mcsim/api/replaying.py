@@ -104,7 +104,7 @@ class _Replay:
         variables |= self._metrics(outcome)
         variables["status"] = (
             ["estimator"],
-            np.array([FAILED if r.failures else DONE for r in outcome.results], np.int8),
+            np.array([FAILED if r.failed else DONE for r in outcome.results], np.int8),
         )
         attributes = self._attributes(outcome)
         # What fails or warns from here on has done so above.
@@ -147,7 +147,7 @@ class _Replay:
     def _details(self, block: Block, outcome: Outcome) -> dict[str, Any]:
         """What the task shows of each method beside its metrics, such as its fit. NaN where it has none."""
         own = [
-            {} if result.failures else self.task.details(block, prepare_method(self.task, method))
+            {} if result.failed else self.task.details(block, prepare_method(self.task, method))
             for result, method in zip(outcome.results, self.piece.methods, strict=True)
         ]
         absent = {name: np.full(np.shape(value), np.nan) for details in own for name, value in details.items()}

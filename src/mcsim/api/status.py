@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from mcsim.analysis.labels import printable
-from mcsim.store import Address, Failure
+from mcsim.store import PROBATION, Address, Failure
 from mcsim.store.audit import SlotState, StudyState, audit
 
 _MOST_ERRORS = 10
@@ -28,13 +28,18 @@ def status_report(address: Address, studies: Collection[str] = ()) -> str:
 
 def _shortcomings(study: StudyState) -> Iterator[str]:
     missing, lost = sum(slot.missing for slot in study.slots), sum(slot.lost for slot in study.slots)
+    stopped = [s for s in study.slots if s.missing and s.record and s.record.bugs(s.record.metrics) == PROBATION]
     if not study.complete:
         count = f": {missing:,} results are missing" if missing else ""
-        yield f"Study {study.name} is incomplete{count}. Unless a run is writing it now, run its scenario again."
-    if lost or study.damaged or (study.finished and missing):
+        remedy = "Unless a run is writing it now, run its scenario again."
+        if stopped:
+            remedy = f"{stopped[0].slot.estimator} was stopped for raising errors: mend it, and run again with --redo."
+        yield f"Study {study.name} is incomplete{count}. {remedy}"
+    if study.damaged or (study.finished and missing):
         parts = f" ({', '.join(study.damaged)})" if study.damaged else ""
-        cause = "has missing or damaged chunks" if study.finished else "lacks values of trials that are marked done"
-        yield f"Study {study.name} {cause}{parts}. They do not count, and running again recomputes them."
+        yield f"Study {study.name} has missing or damaged chunks{parts}. Running again recomputes what rests on them."
+    elif lost:
+        yield f"Study {study.name} lacks a metric in {lost:,} done trials: it is new, or a chunk is missing or damaged."
 
 
 def _counts(study: StudyState) -> Iterator[str]:
@@ -53,11 +58,12 @@ def _failures(study: StudyState) -> Iterator[str]:
     groups: dict[tuple[str, str], list[tuple[SlotState, Failure]]] = {}
     for state in study.slots:
         for kind, failure in state.failures.items():
-            groups.setdefault((state.slot.estimator or "the shared metrics", kind), []).append((state, failure))
+            groups.setdefault((state.slot.estimator or "the data", kind), []).append((state, failure))
     counts = {key: sum(failure.trials.count for _, failure in group) for key, group in groups.items()}
     for key in sorted(groups, key=lambda key: -counts[key])[:_MOST_ERRORS]:
         state, failure = groups[key][0]
-        yield f"\n  {key[0]} failed in {counts[key]:,} trial(s) of {len(groups[key])} cell(s): {failure.cause.error}"
+        who = f"The metric {failure.cause.metric} of {key[0]}" if failure.cause.metric else key[0]
+        yield f"\n  {who} failed in {counts[key]:,} trial(s) of {len(groups[key])} cell(s): {failure.cause.error}"
         if failure.cause.traceback:
             yield textwrap.indent(failure.cause.traceback.rstrip(), "    ")
         yield f"    Replay: {_replay_command(study, state, failure.trials.start)}"

@@ -19,12 +19,8 @@ class Backlog:
     def __init__(self, lines: Iterable[Line]) -> None:
         self._open = OrderedDict.fromkeys(lines)
         self._costs: dict[tuple[str, bool], float] = {}
-        self.total = self._unsent = sum(self._units(line) for line in self._open)
+        self.total = self._unsent = sum(demand.todo.count for line in self._open for demand in line.demands.values())
         self.done = 0
-
-    @staticmethod
-    def _units(line: Line) -> int:
-        return sum(demand.todo.count for demand in line.demands.values())
 
     def take(self, seconds: float, threads: int) -> Batch:
         """Up to about `seconds` of work, and less near the end, so that all threads finish together.
@@ -43,7 +39,7 @@ class Backlog:
                 del self._open[line]
                 continue
             batch.append((line, piece))
-            units = (piece.stop - piece.start) * len(line.demands_of(piece))
+            units = piece.trials.count * len(line.demands_of(piece))
             self._unsent -= units
             left -= max(units, line.step) * cost + _PIECE_COST if cost else left
         return batch
@@ -51,14 +47,14 @@ class Backlog:
     def settle(self, batch: Batch, outcomes: list[Outcome]) -> None:
         """Store the outcomes of the first pieces of a batch, and take back the rest."""
         for position, (line, piece) in enumerate(batch):
-            before = self._units(line)
+            left, methods = piece.trials, len(line.demands_of(piece))
             if position < len(outcomes):
-                line.accept(piece, outcomes[position])
+                ran = line.accept(piece, outcomes[position])
                 self._costs[line.study.name, line.batched] = line.cost or 0
-                self.done += (outcomes[position].stop - piece.start) * len(line.demands_of(piece))
-            else:
-                line.give_back(piece, piece.start)
-            self._unsent += self._units(line) - before
-            if line not in self._open and self._units(line):
+                self.done += ran.count * methods
+                left -= ran
+            line.give_back(piece, left)
+            self._unsent += left.count * methods
+            if line not in self._open and any(demand.todo for demand in line.demands.values()):
                 self._open[line] = None
                 self._open.move_to_end(line, last=False)

@@ -23,6 +23,9 @@ class Change:
     metric: str | None = None
 
 
+Defined = tuple[Slot, Setup | None, Spec | None]
+
+
 def slot_of(stored: StoredStudy, cell: Cell, estimator: str | None) -> Slot:
     return Slot(tuple(cell.levels[factor] for factor in stored.factors), estimator)
 
@@ -34,14 +37,16 @@ def find_changes(study: Study, stored: StoredStudy) -> list[Change]:
         now = f"task {study.task} with [{', '.join(study.factors)}]"
         raise InputError(f"study {study.name} is stored as {was}, and is now {now}. Give the new study another name")
     _check_levels(study, stored)
-    return [
+    defined = list(definitions(study, stored))
+    changes = [
         change
-        for slot, setup, method in definitions(study, stored)
+        for slot, setup, method in defined
         for change in _changes(study, slot, stored.records[slot], setup, method)
     ]
+    return changes + list(_outdated_too(stored, defined)) if changes else []
 
 
-def definitions(study: Study, stored: StoredStudy) -> Iterator[tuple[Slot, Setup | None, Spec | None]]:
+def definitions(study: Study, stored: StoredStudy) -> Iterator[Defined]:
     """What the study now says of each stored slot. Where it says nothing, or nothing that can be read: None."""
     cells = {slot_of(stored, cell, None).levels: cell for cell in study.cells}
     written = {f: dict(zip(stored.levels[f], stored.attributes["written"][f], strict=True)) for f in stored.factors}
@@ -63,6 +68,32 @@ def _changes(study: Study, slot: Slot, record: Record, setup: Setup | None, meth
         if setup and metric.name in record.metrics:
             for what in _differences(record.metric_definitions.get(metric.name, {}), setup.definition_of(metric)):
                 yield Change(slot, f"metric {metric.name}: {what}", metric.name)
+
+
+def _outdated_too(stored: StoredStudy, defined: list[Defined]) -> Iterator[Change]:
+    """Where the study can say nothing of a slot, it has changed if it has a value that has changed in another."""
+    parts = [
+        (slot, owner, _flat(old), new)
+        for slot, setup, method in defined
+        for owner, old, new in [
+            (None, stored.records[slot].settings, setup),
+            (slot.estimator, stored.records[slot].method, method),
+        ]
+        if old
+    ]
+    outdated = set()
+    for _, owner, old, new in parts:
+        now = _flat(new.definition) if new else old
+        outdated |= {(owner, key, old.get(key)) for key in {*old, *now} if old.get(key) != now.get(key)}
+    for slot, owner, old, new in parts:
+        for key in (
+            sorted({key for who, key, value in outdated if who == owner and old.get(key) == value}) if not new else ()
+        ):
+            yield Change(slot, f"{key} has changed, also in cells that the scenario no longer describes")
+
+
+def _flat(definition: Mapping[str, Any]) -> dict[str, str]:
+    return {key: json.dumps(value, sort_keys=True) for key, value in definition.items()}
 
 
 def _check_levels(study: Study, stored: StoredStudy) -> None:

@@ -1,15 +1,16 @@
 """Making room for a study in the store, and recording what is asked for, before any of it is computed."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from mcsim.arrays import Array, Level
 from mcsim.engine.changes import Change, definitions, slot_of
 from mcsim.errors import InputError
+from mcsim.ranges import Ranges
 from mcsim.registry import Spec
 from mcsim.scenario import Cell, Study
-from mcsim.store import Ranges, Record, Slot, StoredStudy, StudyWriter
+from mcsim.store import Record, Slot, StoredStudy, StudyWriter
 from mcsim.tasks import Metric, Setup
 from mcsim.tasks.simulation import prepared
 
@@ -19,25 +20,31 @@ def random_metrics(study: Study, slot: Slot) -> list[Metric]:
     return [metric for metric in study.metrics if not metric.exact and metric.shared == (slot.estimator is None)]
 
 
+def slots_of(study: Study, stored: StoredStudy) -> Iterator[tuple[Cell, Setup, Slot, Spec | None]]:
+    """Each slot that the study asks for, with its method: in every cell the methods', then the shared metrics'."""
+    for cell in study.cells:
+        if cell.setup:
+            for label, method in [*cell.methods.items(), (None, None)]:
+                yield cell, cell.setup, slot_of(stored, cell, label), method
+
+
 def missing(study: Study, stored: StoredStudy, cell: Cell, slot: Slot) -> Ranges:
     """The trials that the study asks of a slot and the store lacks."""
     record, holding = stored.records.get(slot), stored.holding(slot)
-    metrics = {metric.name for metric in random_metrics(study, slot)}
+    metrics = [metric.name for metric in random_metrics(study, slot)]
     if study.open_metrics and slot.estimator is not None and record:
         if not record.open_metrics:
             return Ranges.span(0, cell.trials) - holding.failed
-        metrics |= record.metrics.keys() - record.metric_definitions.keys()
+        metrics += record.returned
     return holding.missing(cell.trials, metrics)
 
 
 def missing_bytes(study: Study, stored: StoredStudy) -> int:
     """About what the values that the study lacks will take on disk."""
     total = 0
-    for cell in study.cells:
-        for label in [None, *cell.methods] if cell.setup else ():
-            slot = slot_of(stored, cell, label)
-            values = sum(cell.models if metric.per_model else 1 for metric in random_metrics(study, slot))
-            total += 8 * values * max(cell.trials - stored.holding(slot).extent, 0)
+    for cell, _, slot, _ in slots_of(study, stored):
+        values = sum(cell.models if metric.per_model else 1 for metric in random_metrics(study, slot))
+        total += 8 * values * max(cell.trials - stored.holding(slot).extent, 0)
     return total
 
 
@@ -54,20 +61,26 @@ def discard(stored: StudyWriter, changes: Sequence[Change]) -> None:
     partly = {(change.slot, change.metric) for change in changes if change.metric and change.slot not in whole}
     for slot, metric in partly:
         stored.clear_metric(slot, metric)
-        stored.reopen(slot, stored.holding(slot).failed)  # The old metric may be what failed.
+    for slot, holding in stored.holdings.items():  # A crash can leave values that never got their status.
+        for metric, written in holding.written.items() if holding.done is not None else ():
+            stored.remove(slot, metric, written - (holding.done or Ranges()))
     stored.flush()
     for slot, metric in partly:
         record = stored.records[slot]
-        record.metrics.pop(metric)
+        record.forget_failures({metric: Ranges.span(0, record.metrics.pop(metric))})
         record.metric_definitions.pop(metric, None)
         stored.touch(slot)
 
 
 def reopen_failed(study: Study, stored: StudyWriter) -> None:
-    """Make the failed trials that the study asks for not run."""
-    for cell in study.cells:
-        for label in cell.methods:
-            stored.reopen(slot_of(stored, cell, label), Ranges.span(0, cell.trials))
+    """Make the failed trials that the study asks for not run, and the values of its metrics that failed missing."""
+    for cell, _, slot, _ in slots_of(study, stored):
+        asked = Ranges.span(0, cell.trials)
+        stored.reopen(slot, asked)
+        for failure in stored.records[slot].failures.values() if slot in stored.records else ():
+            for metric in {metric.name for metric in random_metrics(study, slot)} | {*stored.records[slot].returned}:
+                if failure.cause.metric in ("", metric):
+                    stored.remove(slot, metric, failure.trials & asked)
 
 
 def claim(study: Study, stored: StudyWriter) -> None:
@@ -82,9 +95,8 @@ def claim(study: Study, stored: StudyWriter) -> None:
         if setup and slot.estimator is None and slot not in listed:
             with suppress(InputError):
                 _set_constants(stored, slot, setup, prepared(setup).constants())
-    for cell in study.cells:
-        for label, method in [(None, None), *cell.methods.items()] if cell.setup else ():
-            _claim_slot(study, stored, cell, slot_of(stored, cell, label), method)
+    for cell, _, slot, method in slots_of(study, stored):
+        _claim_slot(study, stored, cell, slot, method)
     requested = _requested(study, stored)
     for levels, count in requested.items():
         stored.set_requested(levels, count)
@@ -92,6 +104,7 @@ def claim(study: Study, stored: StudyWriter) -> None:
         for label in study.estimators:
             slot = slot_of(stored, cell, label)
             stored.exclude(slot, 0 if label in cell.methods else requested[slot.levels])
+    stored.trim()
 
 
 def _requested(study: Study, stored: StudyWriter) -> dict[tuple[Level, ...], int]:
@@ -126,8 +139,7 @@ def _claim_slot(study: Study, stored: StudyWriter, cell: Cell, slot: Slot, metho
     record.data = cell.setup.data_key
     record.requested, record.models = max(record.requested, cell.trials) if method else 0, cell.models
     metrics = random_metrics(study, slot)
-    returned = record.metrics.keys() - record.metric_definitions.keys() if study.open_metrics else set()
-    for name in returned.union(metric.name for metric in metrics):
+    for name in [metric.name for metric in metrics] + record.returned * study.open_metrics:
         record.metrics[name] = max(record.metrics.get(name, 0), cell.trials)
     record.metric_definitions |= {metric.name: cell.setup.definition_of(metric) for metric in metrics if metric.spec}
     if method is None:

@@ -1,29 +1,45 @@
-"""Ctrl-C and SIGTERM, put off until the run can save what is finished."""
+"""Ctrl-C, SIGTERM and a closed terminal, put off until the run can save what is finished."""
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-@contextmanager
-def deferred_interrupts() -> Iterator[Callable[[], None]]:
-    """Gives a function that raises KeyboardInterrupt once either signal has come. A second signal raises at once."""
-    received = False
+class Interrupts:
+    """A first signal is noted. A second raises KeyboardInterrupt at once."""
 
-    def note(*_: object) -> None:
-        nonlocal received
-        check()
-        received = True
+    def __init__(self) -> None:
+        self._received = self._at_once = False
 
-    def check() -> None:
-        if received:
+    def note(self, *_: object) -> None:
+        if self._received or self._at_once:
+            raise KeyboardInterrupt
+        self._received = True
+
+    def check(self) -> None:
+        if self._received:
             raise KeyboardInterrupt
 
-    numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
-    before = {number: signal.signal(number, note) for number in numbers}
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        self.check()
+        self._at_once = True
+        try:
+            yield
+        finally:
+            self._at_once = False
+
+
+@contextmanager
+def deferred_interrupts() -> Iterator[Interrupts]:
+    interrupts, numbers = Interrupts(), [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup ignores it.
+        numbers.append(signal.SIGHUP)
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, interrupts.note) for number in numbers if in_main_thread}
     try:
-        yield check
+        yield interrupts
     finally:
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)

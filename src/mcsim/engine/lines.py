@@ -1,26 +1,22 @@
 """The trials still to be computed on one setup, and what becomes of their results."""
 
-import operator
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import reduce
-
-import numpy as np
 
 from mcsim.engine.changes import slot_of
-from mcsim.engine.claims import missing, random_metrics
+from mcsim.engine.claims import missing, slots_of
+from mcsim.engine.keeping import failures_of, keep
 from mcsim.errors import RunError
+from mcsim.ranges import Ranges
 from mcsim.registry import Spec
 from mcsim.scenario import Cell, Study
-from mcsim.store import Ranges, Slot, StudyWriter
+from mcsim.store import PROBATION, Slot, StudyWriter
+from mcsim.store.records import bugs_among
 from mcsim.tasks import Setup
 from mcsim.tasks.digest import agree
 from mcsim.tasks.outcomes import Cause, Outcome, Result
 from mcsim.tasks.simulation import Piece
-
-PROBATION = Ranges.span(0, 20)
-"""A method that raises in all of these trials of a cell is taken to have a bug."""
 
 _MOST_VALUES = 1 << 21  # In one piece's outcome.
 
@@ -58,22 +54,19 @@ class Line:
         self.step, self.models = cell.block_size if batched else 1, cell.models
         self.demands: dict[str, Demand] = {}
         self.cost: float | None = None
-        self.warnings: Counter[tuple[str | None, str]] = Counter()
         self.builtin = Piece(self.setup, (), study.metrics, 0, 0).builtin
+        self.notices: Counter[tuple[str, str]] = Counter()
+        self._asked: dict[Slot, int] = {}
 
-    def want(self, slot: Slot, method: Spec | None, trials: Ranges) -> None:
+    def want(self, slot: Slot, method: Spec | None, trials: Ranges, asked: int) -> None:
+        """The slot lacks those `trials` of the first `asked`."""
         demand = self.demands.setdefault(method.key if method else "", Demand(method))
-        demand.slots[slot] = trials
-        whole = (
-            range(run.start - run.start % self.step, min(run.stop + -run.stop % self.step, trials.stop))
-            for run in trials
-        )
-        holding, settled = self.stored.holding(slot), PROBATION - trials
-        for failure in self.stored.records[slot].failures.values():
-            if failure.cause.bug:
-                demand.bugs |= failure.trials & holding.failed & settled
-        demand.proven |= method is None or bool((settled & ((holding.done or Ranges()) | holding.failed)) - demand.bugs)
-        demand.add(trials if demand.broken else Ranges.of(whole))
+        demand.slots[slot], self._asked[slot] = trials, asked
+        record, settled = self.stored.records[slot], (PROBATION & Ranges.span(0, asked)) - trials
+        if method and settled:
+            demand.bugs |= record.bugs([metric.name for metric in self.study.metrics]) & settled
+        demand.proven |= method is None or bool(settled - demand.bugs)
+        demand.add(trials if demand.broken else trials.whole(self.step) & Ranges.span(0, trials.stop))
 
     def _ready(self, demand: Demand) -> Ranges:
         """Users' code gets past its probation only once one trial of it has not raised."""
@@ -83,23 +76,31 @@ class Line:
 
     def take(self, seconds: float, cost: float | None) -> Piece | None:
         """The next piece, of about that many seconds; the least possible if nothing is known of the `cost`."""
-        runs = {demand: next(iter(ready)) for demand in self.demands.values() if (ready := self._ready(demand))}
-        if not runs:
+        ready = {demand: trials for demand in self.demands.values() if (trials := self._ready(demand))}
+        if not ready:
             return None
-        start = min(run.start for run in runs.values())
-        taken = [demand for demand, run in runs.items() if run.start == start]
-        width = len(taken) * sum(self.models if metric.per_model else 1 for metric in self.study.metrics) + len(taken)
-        count = int(min(seconds / (cost * len(taken)), _MOST_VALUES / width)) if cost else 1
-        stop = min(
-            start + max(count, 1) + -(start + max(count, 1)) % self.step,
-            *(run.stop if run.start == start else run.start for run in runs.values()),
-        )
+        start = min(trials.start for trials in ready.values())
+        first = [demand for demand in ready if ready[demand].start == start]
+        width = len(first) * (1 + sum(self.models if metric.per_model else 1 for metric in self.study.metrics))
+        count = max(int(seconds / (cost * len(first))), 1) if cost else 1
+        trials = ready[first[0]].first(count) & Ranges.span(start, start + max(_MOST_VALUES // width, 1))
+        trials = trials.whole(self.step) & ready[first[0]]
+        taken = [demand for demand in first if not trials - ready[demand]]
         for demand in taken:
-            demand.todo -= Ranges.span(start, stop)
+            demand.todo -= trials
         methods = tuple(demand.method for demand in taken if demand.method)
         metrics = tuple(metric for metric in self.study.metrics if not metric.shared or len(methods) < len(taken))
+        study, skipped = self.study, Ranges.span(start, trials.stop) - trials
         return Piece(
-            self.setup, methods, metrics, start, stop, self.study.open_metrics, start == 0, tuple(self.study.factors)
+            self.setup,
+            methods,
+            metrics,
+            start,
+            trials.stop,
+            study.open_metrics,
+            start == 0,
+            tuple(study.factors),
+            skipped,
         )
 
     def demands_of(self, piece: Piece) -> list[Demand]:
@@ -107,31 +108,37 @@ class Line:
         shared = any(metric.shared and not metric.exact for metric in piece.metrics)
         return [self.demands[method.key] for method in piece.methods] + ([self.demands[""]] if shared else [])
 
-    def give_back(self, piece: Piece, start: int) -> None:
-        """The piece's trials from `start` were not run."""
+    def give_back(self, piece: Piece, trials: Ranges) -> None:
+        """Those trials of the piece were not run."""
         for demand in self.demands_of(piece):
-            demand.add(Ranges.span(start, piece.stop))
+            demand.add(trials)
 
-    def accept(self, piece: Piece, outcome: Outcome) -> None:
-        demands = self.demands_of(piece)
-        if outcome.digest is not None:
+    def accept(self, piece: Piece, outcome: Outcome) -> Ranges:
+        """Store the outcome, and return the trials that it has."""
+        demands, trials = self.demands_of(piece), piece.trials & Ranges.span(outcome.start, outcome.stop)
+        if isinstance(outcome.digest, list):
             for levels in {slot.levels for demand in demands for slot in demand.slots}:
                 self._note_digest(Slot(levels, None), outcome.digest)
-        span = Ranges.span(outcome.start, outcome.stop)
-        self.cost = max(outcome.seconds, 1e-9) / (span.count * len(demands))
+        self.cost = max(outcome.seconds, 1e-9) / (trials.count * len(demands))
         for demand, result in zip(demands, [*outcome.results, outcome.shared], strict=False):
-            failures = [
-                (cause, Ranges.of(range(t, t + 1) for t in sorted(trials)))
-                for cause, trials in result.failures.values()
-            ]
-            for cause, trials in failures:
-                demand.bugs |= trials & PROBATION if cause.bug and demand.method else Ranges()
-            demand.proven |= bool((span & PROBATION) - demand.bugs)
+            if demand.method and not demand.proven:
+                demand.bugs |= bugs_among(failures_of(result))
+                demand.proven = bool((trials & PROBATION) - demand.bugs)
             for slot, lacking in demand.slots.items():
-                if kept := lacking & (span & PROBATION if demand.broken else span):
-                    self._store(slot, kept, result, [(cause, trials & kept) for cause, trials in failures])
+                if kept := lacking & (trials & PROBATION if demand.broken else trials):
+                    keep(self.study, self.stored, slot, kept, result, self._asked[slot])
+                    self._note(slot, result)
                     demand.slots[slot] = lacking - kept
-        self.give_back(piece, outcome.stop)
+        return trials
+
+    def _note(self, slot: Slot, result: Result) -> None:
+        """Count what the tables will not show: warnings, and the errors of metrics. A count goes between two texts."""
+        who = f"{self.study.name}: {slot.estimator or 'the data'}"
+        for text, count in result.warnings.items():
+            self.notices[f"{who} warned", f"time(s): {text}"] += count
+        for cause, trials in result.failures.values():
+            if cause.metric:
+                self.notices[f"{who} lacks the metric {cause.metric} in", "trial(s). `status` tells why"] += len(trials)
 
     def _note_digest(self, slot: Slot, digest: list[float]) -> None:
         record = self.stored.records[slot]
@@ -141,55 +148,25 @@ class Line:
         elif not agree(record.digest, digest):
             raise RunError(f"study {self.study.name}: the same seed drew other data. Does its code use only `rng`?")
 
-    def _store(self, slot: Slot, trials: Ranges, result: Result, failures: list[tuple[Cause, Ranges]]) -> None:
-        record, failed = self.stored.records[slot], Ranges()
-        shapes = {metric.name: (self.models,) * metric.per_model for metric in random_metrics(self.study, slot)}
-        if self.study.open_metrics and slot.estimator is not None:
-            shapes = (
-                dict.fromkeys([*(record.metrics.keys() - record.metric_definitions.keys()), *result.values], ())
-                | shapes
-            )
-            if not record.open_metrics or shapes.keys() - record.metrics.keys():
-                record.open_metrics, record.metrics = True, dict.fromkeys(shapes, record.requested) | record.metrics
-                self.stored.touch(slot)
-        if record.failures or failures or result.warnings:
-            record.forget_failures(trials)
-            for cause, failing in failures:
-                if failing:
-                    record.add_failure(cause, failing)
-                    failed |= failing
-            for text, count in result.warnings.items():
-                record.warnings[text] = record.warnings.get(text, 0) + count
-                self.warnings[slot.estimator, text] += count
-            self.stored.touch(slot)
-        for run in trials:
-            rows = slice(run.start - result.start, run.stop - result.start)
-            values = {
-                name: result.values[name][rows] if name in result.values else np.full((len(run), *shape), np.nan)
-                for name, shape in shapes.items()
-            }
-            self.stored.add(slot, run, values, failed & Ranges.span(run.start, run.stop))
-
 
 def stopped(study: Study, stored: StudyWriter) -> Iterator[tuple[Cell, str, Cause]]:
-    """Each cell and label of a method that raised throughout its probation, with the first error."""
+    """Each cell and label of a method that raised throughout its probation, with an error of its first trial."""
+    metrics = [metric.name for metric in study.metrics]
     for cell in study.cells:
         for label in cell.methods:
-            slot = slot_of(stored, cell, label)
-            failures = [failure for failure in stored.records[slot].failures.values() if failure.cause.bug]
-            if failures and not reduce(operator.sub, (failure.trials for failure in failures), PROBATION):
-                yield cell, label, min(failures, key=lambda failure: failure.trials.start).cause
+            record = stored.records[slot_of(stored, cell, label)]
+            if record.failures and record.bugs(metrics) == PROBATION:
+                causes = (failure.cause for failure in record.failures.values() if failure.trials.start == 0)
+                yield cell, label, next(cause for cause in causes if cause.bug and cause.metric in ("", *metrics))
 
 
 def plan(study: Study, stored: StudyWriter) -> list[Line]:
     """The lines of all that a claimed study lacks, in the grid's order."""
     lines: dict[tuple[str, bool], Line] = {}
-    for cell in study.cells:
-        for label, method in [*cell.methods.items(), (None, None)] if cell.setup else ():
-            slot = slot_of(stored, cell, label)
-            if cell.setup and (trials := missing(study, stored, cell, slot)):
-                key = cell.setup.key, method is None or method.component.batched
-                if key not in lines:
-                    lines[key] = Line(study, stored, cell, batched=key[1])
-                lines[key].want(slot, method, trials)
+    for cell, setup, slot, method in slots_of(study, stored):
+        if trials := missing(study, stored, cell, slot):
+            key = setup.key, method is None or method.component.batched
+            if key not in lines:
+                lines[key] = Line(study, stored, cell, batched=key[1])
+            lines[key].want(slot, method, trials, cell.trials)
     return list(lines.values())

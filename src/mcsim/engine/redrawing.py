@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 from mcsim.engine.changes import Change, slot_of
 from mcsim.engine.claims import missing
+from mcsim.errors import RunError
 from mcsim.scenario import Study
 from mcsim.store import StoredStudy
 from mcsim.tasks.digest import agree
-from mcsim.tasks.outcomes import Outcome
+from mcsim.tasks.outcomes import Cause, Outcome
 from mcsim.tasks.simulation import Piece
 
 
@@ -16,7 +17,7 @@ class Redraws:
 
     def __init__(self, pieces: dict[str, Piece]) -> None:
         self._waiting = list(pieces.items())
-        self.digests: dict[str, list[float] | None] = {}
+        self.digests: dict[str, list[float] | Cause | None] = {}
 
     def take(self, seconds: float, threads: int) -> list[tuple[str, Piece]]:
         count = min(1 + len(self._waiting) // (2 * threads), 200)
@@ -38,15 +39,23 @@ def redrawn_differently(
         shared, *slots = (slot_of(stored, cell, label) for label in [None, *cell.methods])
         digest = stored.records[shared].digest if shared in stored.records and shared not in changed else None
         if cell.setup and digest is not None:
-            redone = any(slot in changed or (retry_failed and stored.holding(slot).failed) for slot in slots)
+            redone = any(
+                slot in changed or (retry_failed and slot in stored.records and stored.records[slot].failures)
+                for slot in slots
+            )
             if redone or any(missing(study, stored, cell, slot) for slot in [shared, *slots]):
                 checks[shared.levels] = cell.setup, digest
     if not checks:
         return []
     redraws = Redraws({setup.key: Piece(setup, (), (), 0, 0, wants_digest=True) for setup, _ in checks.values()})
     drain(redraws)
-    differing = {
-        levels for levels, (setup, digest) in checks.items() if not agree(digest, redraws.digests[setup.key] or [])
-    }
+    differing = set()
+    for levels, (setup, digest) in checks.items():
+        redrawn = redraws.digests[setup.key]
+        if isinstance(redrawn, Cause):
+            problem = f"study {study.name}: its first data, which were drawn before, cannot be drawn now"
+            raise RunError(f"{problem}:\n{redrawn.traceback or redrawn.error}".strip())
+        if not agree(digest, redrawn or []):
+            differing.add(levels)
     what = "the same settings now draw other data, as they can after an upgrade of NumPy"
     return [Change(slot, what) for slot in stored.records if slot.levels in differing]

@@ -126,4 +126,4 @@ def simulate(run: str, piece: bytes, seconds: float) -> Outcome:
             else Cause(f"Crash: its process {ending}", bug=True)
         )
         # The piece now ends with this step, so that its results are not held up by further failures.
-        doomed[last.step], stop, suspicious = cause, last.step[1] + last.step[2], False
+        doomed[last.step], stop, suspicious = cause, last.step.first + last.step.trials, False

@@ -1,8 +1,10 @@
 """The far side of the sandbox: the process that runs users' code."""
 
+import ctypes
 import os
 import pickle
 import queue
+import signal
 import sys
 import threading
 import time
@@ -18,6 +20,7 @@ from mcsim.tasks.outcomes import Cause
 from mcsim.tasks.simulation import Piece, Step, Watcher, simulate
 
 _IDLE_SECONDS = 120
+_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ class _Announcer(Watcher):
 
     def begin(self, step: Step) -> Cause | None:
         if self.request.announce or self.timeouts:
-            timeout = self.timeouts.get(step[0])
-            self.send(Announcement(step, timeout and timeout * step[2]))
+            timeout = self.timeouts.get(step.position)
+            self.send(Announcement(step, timeout and timeout * step.trials))
         return self.request.doomed.get(step)
 
 
@@ -65,6 +68,8 @@ def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]") -> None:
 
 def serve() -> None:
     """Answer requests on standard input. Users' code reads nothing there, and what it prints goes to standard error."""
+    if sys.platform == "linux":  # Die with the worker, even in a call that holds the GIL.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +21,7 @@ from mcsim.scenario import Scenario, Study
 from mcsim.store import Address, StoreWriter, StudyWriter
 
 _SAVE_EVERY = 1.5  # Seconds
-_MOST_WARNINGS = 10
+_MOST_NOTICES = 10
 
 
 class Session:
@@ -29,9 +29,9 @@ class Session:
 
     def __init__(self, store: StoreWriter, where: Where, reporter: Reporter, stack: ExitStack) -> None:
         self._store, self._where, self._reporter, self._stack = store, where, reporter, stack
-        self._check_interrupts = stack.enter_context(deferred_interrupts())
+        self._interrupts = stack.enter_context(deferred_interrupts())
         self._saved = time.monotonic()
-        self._warnings: Counter[tuple[str, str | None, str]] = Counter()
+        self._notices: Counter[tuple[str, str]] = Counter()
         self._studies: dict[str, StudyWriter] = {}
 
     @classmethod
@@ -40,11 +40,14 @@ class Session:
         with StoreWriter.opened(address) as store, ExitStack() as stack:
             session = cls(store, where, reporter, stack)
             yield session
-            session._report_warnings()
+            session._report_notices()
 
     @cached_property
     def _dispatcher(self) -> Dispatcher:
-        dispatcher = Dispatcher(self._stack.enter_context(connect(self._where)), self._where.wait, self._reporter)
+        # Reaching for a scheduler can take long, and unlike submitting jobs can be broken off anywhere.
+        with nullcontext() if self._where.cluster else self._interrupts.at_once():
+            connection = self._stack.enter_context(connect(self._where))
+        dispatcher = Dispatcher(connection, self._where.wait, self._reporter)
         self._stack.callback(dispatcher.close)
         return dispatcher
 
@@ -100,9 +103,9 @@ class Session:
             if self._store.full or time.monotonic() > self._saved + _SAVE_EVERY:
                 self._store.flush()
                 self._saved = time.monotonic()
-            self._check_interrupts()
+            self._interrupts.check()
 
-        self._check_interrupts()
+        self._interrupts.check()
         dispatcher = self._dispatcher
         with self._reporter.running(_trials(lines)):
             try:
@@ -113,17 +116,17 @@ class Session:
                 raise
             self._store.flush()
         for line in lines:
-            self._warnings.update({(line.study.name, *key): count for key, count in line.warnings.items()})
+            self._notices.update(line.notices)
 
-    def _report_warnings(self) -> None:
-        for (study, label, text), count in self._warnings.most_common(_MOST_WARNINGS):
-            self._reporter.notice(f"{study}: {label or 'the data'} warned {count:,} time(s): {text}")
+    def _report_notices(self) -> None:
+        for (before, after), count in self._notices.most_common(_MOST_NOTICES):
+            self._reporter.notice(f"{before} {count:,} {after}")
 
     def stored(self, study: Study) -> StudyWriter:
         return self._studies[study.name]
 
     def _drain(self, source: Source[Any]) -> None:
-        self._dispatcher.drain(source, self._check_interrupts)
+        self._dispatcher.drain(source, self._interrupts.check)
 
 
 def _trials(lines: Sequence[Line]) -> int:

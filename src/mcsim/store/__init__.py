@@ -3,8 +3,7 @@
 from mcsim.store.backend import Address
 from mcsim.store.holdings import Holding, Slot
 from mcsim.store.layout import DONE, EXCLUDED, FAILED, NOT_RUN
-from mcsim.store.ranges import Ranges
-from mcsim.store.records import Failure, Record
+from mcsim.store.records import PROBATION, Failure, Record
 from mcsim.store.store_writer import StoreWriter
 from mcsim.store.study import StoredStudy
 from mcsim.store.study_writer import StudyWriter
@@ -14,10 +13,10 @@ __all__ = [
     "EXCLUDED",
     "FAILED",
     "NOT_RUN",
+    "PROBATION",
     "Address",
     "Failure",
     "Holding",
-    "Ranges",
     "Record",
     "Slot",
     "StoreWriter",

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcsim.errors import InputError, unknown
+from mcsim.ranges import Ranges
 from mcsim.store import layout
 from mcsim.store.backend import Address
 from mcsim.store.holdings import Slot
-from mcsim.store.ranges import Ranges
 from mcsim.store.records import Failure, Record
 from mcsim.store.study import StoredStudy, studies_of
 
@@ -68,7 +68,7 @@ def _slot(study: StoredStudy, slot: Slot) -> SlotState:
     failures = record.failures if record else {}
     if holding.done is not None:  # The record of a trial that is being tried again outlasts its status.
         failures = {
-            kind: Failure(f.cause, trials) for kind, f in failures.items() if (trials := f.trials & holding.failed)
+            k: f if f.cause.metric else Failure(f.cause, f.trials & holding.failed) for k, f in failures.items()
         }
     return SlotState(
         slot,
@@ -78,7 +78,7 @@ def _slot(study: StoredStudy, slot: Slot) -> SlotState:
         excluded=holding.excluded.count,
         missing=missing.count,
         lost=(missing & done).count,
-        failures=failures,
+        failures={kind: failure for kind, failure in failures.items() if failure.trials},
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mcsim.arrays import Level
-from mcsim.store.ranges import Ranges
+from mcsim.ranges import Ranges
 from mcsim.store.records import Record
 
 

@@ -1,11 +1,17 @@
 """What the store remembers of each cell and method beside its values, as JSON in `records` and `shared_records`."""
 
 import json
+import operator
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Self
 
-from mcsim.store.ranges import Ranges
+from mcsim.ranges import Ranges
 from mcsim.tasks.outcomes import Cause
+
+PROBATION = Ranges.span(0, 20)
+"""A method that raises in all of these trials of a cell is taken to be broken, and its others are not run."""
 
 
 @dataclass(frozen=True)
@@ -14,6 +20,11 @@ class Failure:
 
     cause: Cause
     trials: Ranges
+
+
+def bugs_among(failures: Iterable[Failure]) -> Ranges:
+    """The trials of the probation in which any of these failures is a bug."""
+    return reduce(operator.or_, (failure.trials & PROBATION for failure in failures if failure.cause.bug), Ranges())
 
 
 @dataclass
@@ -38,11 +49,23 @@ class Record:
     failures: dict[str, Failure] = field(default_factory=dict)
     warnings: dict[str, int] = field(default_factory=dict)
 
-    def forget_failures(self, trials: Ranges) -> None:
-        left = {kind: Failure(failure.cause, failure.trials - trials) for kind, failure in self.failures.items()}
+    @property
+    def returned(self) -> list[str]:
+        """The metrics that no function of a user's computes from the method's result."""
+        return [name for name in self.metrics if name not in self.metric_definitions]
+
+    def bugs(self, metrics: Collection[str]) -> Ranges:
+        """The trials of the probation in which the method, or one of these metrics, raised an error."""
+        return bugs_among(failure for failure in self.failures.values() if failure.cause.metric in ("", *metrics))
+
+    def forget_failures(self, trials: Mapping[str, Ranges]) -> None:
+        """Forget those in some trials of each metric, and under the empty name those of whole trials."""
+        left = {k: Failure(f.cause, f.trials - trials.get(f.cause.metric, Ranges())) for k, f in self.failures.items()}
         self.failures = {kind: failure for kind, failure in left.items() if failure.trials}
 
     def add_failure(self, cause: Cause, trials: Ranges) -> None:
+        if not trials:
+            return
         if known := self.failures.get(cause.kind):
             cause, trials = known.cause if known.trials.start < trials.start else cause, known.trials | trials
         self.failures[cause.kind] = Failure(cause, trials)

@@ -1,5 +1,6 @@
 """A store that is open for writing: its lock, its root and its consolidated metadata."""
 
+import json
 import os
 import re
 import shutil
@@ -30,6 +31,20 @@ def _remove_leftovers(store: Path) -> None:
             Path(folder).rmdir()
 
 
+def _restore_metadata(address: Address) -> None:
+    """Put back any group's or array's `zarr.json` that is missing or damaged, from the copy in the root's."""
+    files = address.filesystem()
+    root = json.loads(files.cat_file(f"{address.path}/zarr.json"))
+    for name, metadata in (root.get("consolidated_metadata") or {"metadata": {}})["metadata"].items():
+        path = f"{address.path}/{name}/zarr.json"
+        try:
+            json.loads(files.cat_file(path))
+        except (FileNotFoundError, ValueError):
+            metadata.pop("consolidated_metadata", None)
+            files.makedirs(f"{address.path}/{name}", exist_ok=True)
+            files.pipe_file(path, json.dumps(metadata).encode())
+
+
 class StoreWriter:
     def __init__(self, address: Address) -> None:
         self.address, self._store = address, address.store(read_only=False)
@@ -37,6 +52,7 @@ class StoreWriter:
             _remove_leftovers(Path(address.path))
         if address.holds_store():
             self._root = zarr.open_group(self._store, mode="r+", zarr_format=3, use_consolidated=False)
+            _restore_metadata(address)
         else:
             self._root = zarr.create_group(self._store, attributes={FORMAT_KEY: FORMAT})
         self.attributes: dict[str, Any] = dict(self._root.attrs)

@@ -10,9 +10,9 @@ import numpy as np
 import zarr
 
 from mcsim.arrays import Array, Level
+from mcsim.ranges import Ranges
 from mcsim.store import layout
 from mcsim.store.holdings import Holding, Slot
-from mcsim.store.ranges import Ranges
 from mcsim.store.records import Record
 
 _WINDOW = 1 << 21  # Values read at a time.

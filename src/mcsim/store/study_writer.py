@@ -14,10 +14,10 @@ import zarr
 
 from mcsim.arrays import Array, Floats, Level
 from mcsim.errors import RunError
+from mcsim.ranges import Ranges
 from mcsim.store import layout
 from mcsim.store.holdings import Holding, Slot
 from mcsim.store.patches import Patches
-from mcsim.store.ranges import Ranges
 from mcsim.store.study import StoredStudy
 
 
@@ -129,24 +129,48 @@ class StudyWriter(StoredStudy):
         """Note that the slot's record has changed."""
         self._dirty.add(slot)
 
-    def add(self, slot: Slot, trials: range, values: Mapping[str, Floats], failed: Ranges) -> None:
-        """Store these trials, of which some have `failed`."""
-        index, span = self.index(slot), Ranges.span(trials.start, trials.stop)
-        holding = self.holdings.setdefault(slot, Holding.empty(slot))
+    def add(self, slot: Slot, trials: Ranges, start: int, values: Mapping[str, Floats], failed: Ranges) -> None:
+        """Store what is new of these trials, of which some have `failed`. The `values` begin at the trial `start`."""
+        index, holding = self.index(slot), self.holdings.setdefault(slot, Holding.empty(slot))
         failed = failed if holding.done is not None else Ranges()
-        status = np.full(len(trials), layout.DONE, dtype=np.int8)
+        status = np.full(trials.stop - start, layout.DONE, dtype=np.int8)
         for run in failed:
-            status[run.start - trials.start : run.stop - trials.start] = layout.FAILED
+            status[run.start - start : run.stop - start] = layout.FAILED
         for metric, column in values.items():
             self.declare(metric, shared=holding.done is None, per_model=column.ndim == 2)
-            stored = layout.as_written(column)
+            stored, written = layout.as_written(column[: len(status)]), holding.written.get(metric, Ranges())
             if failed:
                 stored[status == layout.FAILED] = np.nan
-            self._patches.add(metric, index, trials.start, stored)
-            holding.written[metric] = (holding.written.get(metric, Ranges()) | span) - failed
+            for run in trials - written:
+                self._patches.add(metric, index, run.start, stored[run.start - start : run.stop - start])
+            holding.written[metric] = written | (trials - failed)
         if holding.done is not None:
-            self._patches.add("status", index, trials.start, status)
-            holding.done, holding.failed = (holding.done | span) - failed, (holding.failed - span) | failed
+            for run in trials - holding.done:
+                self._patches.add("status", index, run.start, status[run.start - start : run.stop - start])
+            holding.done, holding.failed = holding.done | (trials - failed), holding.failed | failed
+
+    def add_absent(self, slot: Slot, metric: str, trials: Ranges) -> None:
+        """Store that these trials of a method gave no value of a metric."""
+        self.declare(metric, shared=False, per_model=False)
+        self._fill(metric, slot, trials, layout.as_written(np.array(np.nan)))
+        written = self.holding(slot).written
+        written[metric] = written.get(metric, Ranges()) | trials
+
+    def remove(self, slot: Slot, metric: str, trials: Ranges) -> None:
+        """Delete a metric's values in these trials."""
+        written = self.holding(slot).written
+        if trials := trials & written.get(metric, Ranges()):
+            self._fill(metric, slot, trials, np.nan)
+            written[metric] -= trials
+
+    def trim(self) -> None:
+        """Give up the room for trials that no slot holds or asks for any longer."""
+        asked = (max([record.requested, *record.metrics.values()]) for record in self.records.values())
+        held = (max(holding.extent, holding.excluded.stop) for holding in self.holdings.values())
+        if (trials := max([*asked, *held])) < self.attributes["trials"]:
+            self.flush()
+            self.annotate(trials=trials)
+            self._conform()
 
     def exclude(self, slot: Slot, trials: int) -> None:
         """Mark as excluded those of the first `trials`, and no others, that have no result."""
@@ -189,7 +213,7 @@ class StudyWriter(StoredStudy):
             self._fill("status", slot, failed, layout.NOT_RUN)
             holding.failed -= failed
 
-    def _fill(self, name: str, slot: Slot, trials: Ranges, value: float) -> None:
+    def _fill(self, name: str, slot: Slot, trials: Ranges, value: float | Floats) -> None:
         array, index = self.arrays[name], self.index(slot)
         for run in trials:
             shape = (len(run), *array.shape[len(index) + 1 :])

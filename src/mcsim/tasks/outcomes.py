@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from mcsim.arrays import Bools, Floats
+from mcsim.arrays import Floats
 from mcsim.errors import Failed
 from mcsim.registry import Component
 from mcsim.registry.blame import PACKAGE, described, raised_at
@@ -19,11 +19,15 @@ _MOST_WARNINGS = 20  # Kinds in one result.
 
 @dataclass(frozen=True)
 class Cause:
-    """Why a trial failed. A `bug` is an exception other than `mcsim.Failed`."""
+    """Why a trial failed. A `bug` is an exception other than `mcsim.Failed`.
+
+    With a `metric`, only that metric's value is missing, and the trial counts as done.
+    """
 
     error: str
     traceback: str = ""
     bug: bool = False
+    metric: str = ""
 
     @classmethod
     def of(cls, error: BaseException, component: Component | None = None) -> Self:
@@ -41,7 +45,7 @@ class Cause:
     @property
     def kind(self) -> str:
         """Equal for errors that differ only in the numbers that they mention."""
-        return re.sub(r"-?\d[\da-fx.+-]*", "#", self.error)
+        return re.sub(r"-?\d[\da-fx.+-]*", "#", self.error) + self.metric
 
 
 @dataclass
@@ -70,7 +74,7 @@ class Result:
     def fail(self, cause: Cause, trials: list[int]) -> None:
         if trials:
             self.failures.setdefault(cause.kind, (cause, []))[1].extend(trials)
-            for values in self.values.values():
+            for values in () if cause.metric else self.values.values():
                 values[np.subtract(trials, self.start)] = np.nan
 
     def warn(self, text: str) -> None:
@@ -80,12 +84,10 @@ class Result:
             text = "other warnings"
         self.warnings[text] = self.warnings.get(text, 0) + 1
 
-    def failed(self) -> Bools:
-        """Which of its trials failed."""
-        failed = np.zeros(self.count, dtype=bool)
-        for _, trials in self.failures.values():
-            failed[np.subtract(trials, self.start)] = True
-        return failed
+    @property
+    def failed(self) -> bool:
+        """Whether any trial failed as a whole."""
+        return any(not cause.metric for cause, _ in self.failures.values())
 
     def shorten(self, count: int) -> None:
         """Drop the room for trials that were never begun."""
@@ -96,12 +98,13 @@ class Result:
 class Outcome:
     """The trials from `start` to `stop` of a piece: the result of each of its methods, and the shared metrics'.
 
-    `digest` is a few numbers that stand for the cell's first data, if the piece asked for them.
+    `digest` is a few numbers that stand for the cell's first data, if the piece asked for them, or why
+    those could not be drawn.
     """
 
     start: int
     stop: int
     results: list[Result]
     shared: Result
-    digest: list[float] | None
+    digest: list[float] | Cause | None
     seconds: float

@@ -39,6 +39,7 @@ class Scorer:
         self.task, self.spec = task, spec
         self.functions = [MetricFunction(task, metric.name, metric.spec) for metric in metrics if metric.spec]
         self.stored = [metric.name for metric in metrics if not metric.spec]
+        self.names = set[str]()  # Those that the method has returned, and that are fit for metrics.
         self._timed = SECONDS in metrics
         self._asked = [name for name in self.stored if not (self._timed and name == SECONDS.name)]
         if spec:

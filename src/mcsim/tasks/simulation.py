@@ -5,11 +5,12 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from mcsim.ranges import Ranges
 from mcsim.registry import Spec
 from mcsim.registry.global_state import borrowed_global_state
 from mcsim.tasks.base import Block, Metric, Task, Values
@@ -26,7 +27,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Piece:
-    """The trials from `start` to `stop` of some methods on one setup.
+    """The trials from `start` to `stop`, but for the `skipped` ones, of some methods on one setup.
 
     With `open_metrics`, all that the methods return is kept, beside `metrics`, and may not be named as one of the
     study's `factors`.
@@ -40,6 +41,11 @@ class Piece:
     open_metrics: bool = False
     wants_digest: bool = False
     factors: tuple[str, ...] = ()
+    skipped: Ranges = field(default_factory=Ranges)
+
+    @property
+    def trials(self) -> Ranges:
+        return Ranges.span(self.start, self.stop) - self.skipped
 
     @property
     def builtin(self) -> bool:
@@ -48,8 +54,18 @@ class Piece:
         return all(spec.builtin for spec in specs)
 
 
-Step = tuple[int, int, int]
-"""A method's position in its piece (DATA for drawing and the shared metrics), a first trial and a number of trials."""
+class Step(NamedTuple):
+    """A call for some trials: of the method at that position in its piece, or of a user's `metric` on its result.
+
+    The position is DATA for drawing and the shared metrics.
+    """
+
+    position: int
+    first: int
+    trials: int
+    metric: str = ""
+
+
 DATA = -1
 
 
@@ -83,6 +99,13 @@ def prepared(setup: Setup) -> Task:
     return task
 
 
+def _by_block(trials: Ranges, size: int) -> Iterator[tuple[int, range]]:
+    """Each run of the trials within one block, with that block's number."""
+    for run in trials:
+        for number in range(run.start // size, -(-run.stop // size)):
+            yield number, range(max(run.start, number * size), min(run.stop, (number + 1) * size))
+
+
 class _Simulation:
     def __init__(self, piece: Piece, watcher: Watcher) -> None:
         self.piece, self.watcher, self.task = piece, watcher, prepared(piece.setup)
@@ -93,9 +116,9 @@ class _Simulation:
         # One for each method, and last, at the position DATA, one for the shared metrics.
         self.scorers = [Scorer(self.task, spec, own) for spec in piece.methods] + [Scorer(self.task, None, shared)]
         self.results = [Result(piece.start, piece.stop - piece.start) for _ in self.scorers]
-        self.names = set[str]()
         self.heard = Listener()
-        self.digest: list[float] | None = None
+        self.block: Block | None = None
+        self.digest: list[float] | Cause | None = None
 
     def run(self, deadline: float) -> Outcome:
         began, start, stop = time.perf_counter(), self.piece.start, self.piece.start
@@ -116,12 +139,11 @@ class _Simulation:
 
     def _progress(self) -> Iterator[int]:
         """Run the trials in order, and yield each point at which it may stop."""
-        size, start, stop = self.task.block_size, self.piece.start, self.piece.stop
+        size = self.task.block_size
         batched = [position for position, spec in enumerate(self.piece.methods) if spec.component.batched]
         single = [position for position in range(len(self.piece.methods)) if position not in batched]
         batched = [DATA] * self.has_shared + batched
-        for number in range(start // size, -(-stop // size)):
-            trials = range(max(start, number * size), min(stop, (number + 1) * size))
+        for number, trials in _by_block(self.piece.trials, size):
             if block := self._draw(number, trials):
                 for position in batched:
                     self._attempt(position, block, trials)
@@ -136,22 +158,25 @@ class _Simulation:
     def _draw(self, number: int, trials: range) -> Block | None:
         """The block. If it cannot be drawn, its trials fail for every method and for the shared metrics."""
         size = self.task.block_size
-        block = self._guarded((DATA, number * size, size), self.piece.setup.spec, self.draws, number)
+        if self.block and self.block.first == number * size:
+            return self.block
+        block = self._guarded(Step(DATA, number * size, size), self.piece.setup.spec, self.draws, number)
         for text in self.heard.take() if self.heard.texts else ():
             for result in self.results[:DATA] if trials.start == number * size < trials.stop else ():
                 result.warn(f"in drawing the data: {text}")
+        if number == 0 and self.piece.wants_digest:
+            self.digest = block if isinstance(block, Cause) else digest(block.data())
         if isinstance(block, Cause):
             for result in self.results if self.has_shared else self.results[:DATA]:
                 result.fail(block, list(trials))
             return None
-        if number == 0 and self.piece.wants_digest:
-            self.digest = digest(block.data())
+        self.block = block
         return block
 
     def _attempt(self, position: int, block: Block, trials: range) -> None:
         """Score a whole block and keep its `trials`. If that raises, find out which trials do so alone."""
         result, scorer = self.results[position], self.scorers[position]
-        values = self._guarded((position, block.first, block.size), scorer.spec, self._score, scorer, block)
+        values = self._guarded(Step(position, block.first, block.size), scorer.spec, self._score, scorer, block)
         if isinstance(values, Cause) and block.size > 1:
             self.heard.take()
             for trial in trials:
@@ -166,11 +191,11 @@ class _Simulation:
 
     def _score(self, scorer: Scorer, block: Block) -> Values:
         values = scorer.score(block)
-        if self.piece.open_metrics and not values.keys() <= self.names:
-            for name in [name for name in values if name not in self.names]:
-                if problem := name_problem(name, [*self.piece.factors, *self.names]):
+        if self.piece.open_metrics and not values.keys() <= scorer.names:
+            for name in [name for name in values if name not in scorer.names]:
+                if problem := name_problem(name, [*self.piece.factors, *scorer.names]):
                     raise ValueError(problem)
-                self.names.add(name)
+                scorer.names.add(name)
         return values
 
     def _keep(self, position: int, block: Block, trials: range, values: Values) -> None:
@@ -184,28 +209,26 @@ class _Simulation:
             result.fail(Cause(reason), sorted(failing))
             failed |= failing
         for metric in scorer.functions:
-            sound = [trial for trial in trials if trial not in failed]
-            failed |= self._apply(position, metric, block, values, sound)
+            self._apply(position, metric, block, values, [trial for trial in trials if trial not in failed])
 
-    def _apply(
-        self, position: int, metric: MetricFunction, block: Block, values: Values, trials: list[int]
-    ) -> set[int]:
-        """Record a user's metric in those trials, and return the ones that it fails by raising."""
-        result, failed = self.results[position], set()
-        whole = None
+    def _apply(self, position: int, metric: MetricFunction, block: Block, values: Values, trials: list[int]) -> None:
+        """Record a user's metric in those trials. Where it raises, it alone is missing."""
+        result, whole = self.results[position], None
         if metric.batched and block.size > 1 and trials:
-            whole = self._guarded((position, block.first, block.size), metric.spec, metric, block, block, values)
+            whole = self._guarded(
+                Step(position, block.first, block.size, metric.name), metric.spec, metric, block, block, values
+            )
         if isinstance(whole, np.ndarray):
             result.scatter(metric.name, trials, whole[np.subtract(trials, block.first)])
-            return set()
+            return
         for trial in trials:
-            value = self._guarded((position, trial, 1), metric.spec, metric, block.take(trial), block, values)
+            value = self._guarded(
+                Step(position, trial, 1, metric.name), metric.spec, metric, block.take(trial), block, values
+            )
             if isinstance(value, Cause):
-                result.fail(value, [trial])
-                failed.add(trial)
+                result.fail(replace(value, metric=metric.name), [trial])
             else:
                 result.record({metric.name: value}, slice(0, 1), trial)
-        return failed
 
     def _guarded(self, step: Step, spec: Spec | None, action: Callable[..., T], *arguments: Any) -> T | Cause:
         """What the action returns, or the Cause of its failure, for which users' code in `spec` may be to blame."""

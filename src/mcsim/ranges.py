@@ -41,7 +41,8 @@ class Ranges:
         return cls(tuple(bounds))
 
     def __iter__(self) -> Iterator[range]:
-        return map(range, self.bounds[::2], self.bounds[1::2])
+        bounds = iter(self.bounds)
+        return map(range, bounds, bounds)
 
     def __bool__(self) -> bool:
         return bool(self.bounds)
@@ -63,14 +64,33 @@ class Ranges:
         return self._change(other, operator.or_) if self else other
 
     def __sub__(self, other: "Ranges") -> "Ranges":
-        return self._change(other, operator.gt) if self else self
+        return self._change(other._near(self), operator.gt) if self else self
 
     def __and__(self, other: "Ranges") -> "Ranges":
         return other - (other - self) if len(other.bounds) < len(self.bounds) else self - (self - other)
 
+    def first(self, count: int) -> "Ranges":
+        """The first `count` trials."""
+        bounds: list[int] = []
+        for run in self:
+            if count <= 0:
+                break
+            bounds += run.start, min(run.stop, run.start + count)
+            count -= len(run)
+        return Ranges(tuple(bounds))
+
+    def whole(self, size: int) -> "Ranges":
+        """All trials of each block of that size in which it has any."""
+        return Ranges.of(range(run.start - run.start % size, run.stop + -run.stop % size) for run in self)
+
+    def _near(self, other: "Ranges") -> "Ranges":
+        """The runs that can overlap the other's."""
+        low, high = bisect_left(self.bounds, other.start), bisect_right(self.bounds, other.stop)
+        return Ranges(self.bounds[low - low % 2 : high + high % 2])
+
     def _change(self, other: "Ranges", keep: Callable[[bool, bool], bool]) -> "Ranges":
         """Combine them where they can overlap, and copy the rest of this one."""
-        if not other:
+        if not other.bounds:
             return self
         if other.bounds == self.bounds:
             return self if keep(True, True) else Ranges()

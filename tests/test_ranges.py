@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcsim.store import Ranges
+from mcsim.ranges import Ranges
 
 masks = st.lists(st.booleans(), max_size=25).map(lambda mask: np.array(mask, dtype=bool))
 
@@ -16,3 +16,5 @@ def test_ranges_behave_as_sets(first, start, second, operation):
     assert found == Ranges.of(range(trial, trial + 1) for trial in sorted(expected))
     assert {trial for run in found for trial in run} == expected
     assert found.count == len(expected)
+    assert [trial for run in found.first(start) for trial in run] == sorted(expected)[:start]
+    assert {trial // 4 for run in found.whole(4) for trial in run} == {trial // 4 for trial in expected}

@@ -181,3 +181,18 @@ def test_power_is_drawn_beside_alpha_and_shows_in_a_notebook():
     figure = mcsim.plot_statistic(results)
     assert "alpha" in words(figure) and list(figure.axes[0].lines[-1].get_ydata()) == [0.1, 0.1]
     assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_replayed_method_has_its_colour_in_the_store(run):
+    common = {
+        "task": "denoising",
+        "n": 10,
+        "signal": "sine",
+        "family": "knn",
+        "trials": 5,
+        "grid": {"normalize": [True, False]},
+    }
+    source = common | {"studies": {"z": {"methods": ["erm", "ewa"]}, "a": {"methods": ["sewa", "ewa", "erm"]}}}
+    stored = colours(mcsim.plot_statistic(run(source)["a"]))
+    replayed = colours(mcsim.plot_trial(mcsim.replay(source, "a", {"normalize": True}, methods=["sewa", "erm"])))
+    assert [replayed[name] for name in ("sewa", "erm")] == [stored[name] for name in ("sewa", "erm")]

@@ -24,7 +24,8 @@ def test_labels_give_one_function_several_uses():
 def test_only_the_listed_keys_are_kept_and_a_missing_one_is_told():
     result = results(scenario(3, methods={"m": lambda: {"a": 1, "b": 2, "fit": [1, 2]}}, metrics=["a", "c"]))["m"]
     assert list(result.values) == ["a"]
-    assert result.warnings == {"UserWarning: `metrics` lists c, which the method does not return": 3}
+    [(warning, count)] = result.warnings.items()
+    assert warning.startswith("UserWarning: `metrics` lists c, which the method does not return.") and count == 3
 
 
 @pytest.mark.parametrize(

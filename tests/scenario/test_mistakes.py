@@ -18,6 +18,11 @@ def ewa(beta):
 
 LAW = "{noise: {quiet: gaussian, loud: {type: gaussian, sd: 3}}}"
 MISTAKES = [
+    (
+        {"task": "regression", "design": "{type: file, path: x.csv}", "family": None, "methods": "mallows"},
+        "design.type",
+        "file is a design for task denoising",
+    ),
     ({"signal": None, "signl": "sine"}, "signl", "Did you mean 'signal'"),
     ({"task": "denoise"}, "task", "Did you mean 'denoising'"),
     ({"signal": "sinee"}, "signal", "Did you mean 'sine'"),

@@ -13,6 +13,7 @@ from mcsim.tasks.digest import agree, digest
 
 from support.own_code import error_of, mean, normal, results, scenario
 from support.paths import SCENARIOS
+from support.scenarios import refusal
 from support.trials import assert_mean
 
 
@@ -227,3 +228,27 @@ def test_the_shipped_examples_run(run):
     assert (tree["coverage"].status == 1).all() and tree["against_sewa"].status.isin([1, 3]).all()
     error = run(SCENARIOS / "lasso.yaml", "lasso.zarr", trials=20)["sparsity"].prediction_error.mean("trial")
     assert error.idxmin("estimator").sel(active=[3, 75]).values.tolist() == ["Lasso", "Ridge"]
+
+
+def test_a_scipy_test_result_gives_power_and_bare_estimands_meet_a_drawn_truth(run):
+    def drawn(rng):
+        centre = rng.normal()
+        return mcsim.Draw(centre + np.array([-1.0, 0, 1]), {"centre": centre})
+
+    def student(data):
+        return stats.ttest_1samp(data + 100, 0)
+
+    def shifted(data):
+        return {"centre": data.mean() + 2}
+
+    figures = mcsim.summarize(run(scenario(generate=drawn, methods=[student, shifted])), statistic=["power", "bias"])
+    assert dict(figures.dropna(subset="value")[["statistic", "value"]].values) == pytest.approx({"power": 1, "bias": 2})
+
+
+def test_a_truth_cannot_be_both_drawn_and_stated():
+    def drawn(rng):
+        return mcsim.Draw(rng.normal(size=3), 1.0)
+
+    assert "draws the truth, and `truth` states it" in refusal(scenario(generate=drawn, truth=0))
+    assert "draws the truth" in error_of(results(scenario(1, generate=lambda rng: drawn(rng), truth=0))["mean"])
+    assert not results(scenario(1, generate=drawn, truth={"other": 0}))["mean"].failures

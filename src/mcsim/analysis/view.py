@@ -25,9 +25,10 @@ POSITIONS = ("selected", "oracle_selected")
 _BOOKKEEPING = ("status", "requested", "test_level")
 
 
-def bare_estimates(names: Collection[str]) -> dict[str, str]:
-    """A metric that is named like an estimand with a truth is its estimate. Each, by the name of that estimate."""
-    return {f"{name}_estimate": name for name in names if f"{name}_true_value" in names}
+def aliases(names: Collection[str]) -> dict[str, str]:
+    """The metrics that stand for one of a standard name, by that name: a bare estimand, and SciPy's `pvalue`."""
+    estimates = {f"{name}_estimate": name for name in names if f"{name}_true_value" in names}
+    return estimates | {f"{name[:-5]}_value": name for name in names if name.rpartition("_")[2] == "pvalue"}
 
 
 def gather(array: Array, slots: Ints) -> Array:
@@ -60,9 +61,9 @@ class View:
             for name, values in study.data_vars.items()
             if values.dtype.kind in "fiub" and set(values.dims) <= {*self.axes, "trial"}
         ]
-        self.bare = bare_estimates(self._numeric)
-        self._numeric += [name for name in self.bare if name not in self.variables]
-        self.variables = {name: self.variables[bare] for name, bare in self.bare.items()} | self.variables
+        self.aliases = aliases(self._numeric)
+        self._numeric += [name for name in self.aliases if name not in self.variables]
+        self.variables = {name: self.variables[alias] for name, alias in self.aliases.items()} | self.variables
         self._tables: dict[str, Array] = {}
 
     def at(self, positions: Mapping[str, int]) -> "View":
@@ -119,8 +120,8 @@ class View:
     def read(self, name: str, region: Mapping[str, slice]) -> Array:
         """Part of a variable, as (*axes, trial)."""
         values = self._read(self.variables[name], region)
-        if name in self.bare and self.variables[name] is not (bare := self.variables[self.bare[name]]):
-            return np.where(np.isnan(values), self._read(bare, region), values)
+        if name in self.aliases and self.variables[name] is not (alias := self.variables[self.aliases[name]]):
+            return np.where(np.isnan(values), self._read(alias, region), values)
         return values
 
     def _read(self, variable: xr.Variable, region: Mapping[str, slice]) -> Array:

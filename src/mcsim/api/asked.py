@@ -6,6 +6,8 @@ import numpy as np
 import xarray as xr
 
 from mcsim.scenario import Study
+from mcsim.store import Record
+from mcsim.tasks.base import SECONDS
 
 
 def asked(study: Study, stored: xr.Dataset) -> xr.Dataset:
@@ -18,10 +20,17 @@ def asked(study: Study, stored: xr.Dataset) -> xr.Dataset:
     part = stored.isel({dim: _indexer([known[dim][level] for level in levels[dim]]) for dim in levels})
     names = {"status", "records", "shared_records", *(metric.name for metric in study.metrics)}
     names.update(name for cell in study.cells for name in cell.constants)
-    part = part if study.open_metrics else part.drop_vars([name for name in part.data_vars if name not in names])
+    names.update(_returned(part) if study.open_metrics else ())
+    part = part.drop_vars([name for name in part.data_vars if name not in names])
     trials = [[cell.trials * (label in cell.methods) for label in study.estimators] for cell in study.cells]
     requested = np.array(trials).reshape([len(values) for values in levels.values()])
     return part.assign(requested=(list(levels), requested)).assign_attrs(factors=list(study.factors), finished=True)
+
+
+def _returned(part: xr.Dataset) -> set[str]:
+    """The stored metrics that the methods return, as opposed to those that an earlier scenario listed."""
+    records = (Record.loads(text) for text in set(part["records"].values.ravel().tolist()) if text)
+    return {name for record in records for name in record.metrics.keys() - record.metric_definitions} - {SECONDS.name}
 
 
 def _indexer(positions: list[int]) -> slice | list[int]:

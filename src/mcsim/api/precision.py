@@ -14,7 +14,7 @@ import xarray as xr
 from mcsim.analysis.labels import printable
 from mcsim.analysis.measuring import Figures, figures_of, measures
 from mcsim.analysis.statistics import Measure, measure, statistic_named
-from mcsim.analysis.view import ESTIMATOR, View, bare_estimates
+from mcsim.analysis.view import ESTIMATOR, View, aliases
 from mcsim.api.asked import asked
 from mcsim.engine.progress import Reporter
 from mcsim.engine.session import Session
@@ -34,8 +34,8 @@ def check_targets(scenario: Scenario) -> None:
     for study in scenario.studies:
         random = [metric.name for metric in study.metrics if not metric.exact]
         stored = {*random, *(name for cell in study.cells for name in cell.constants)}
-        estimates = bare_estimates(stored)
-        random, stored = [*random, *estimates], {*stored, *estimates}
+        standard = aliases(stored)
+        random, stored = [*random, *standard], {*stored, *standard}
         for target in _distinct_targets(study):
             try:
                 statistic = statistic_named(target.statistic)

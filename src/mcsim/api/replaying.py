@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from mcsim.analysis.palette import palette_of
 from mcsim.arrays import Level
 from mcsim.engine.environment import one_blas_thread, single_threaded
 from mcsim.errors import InputError, unknown
@@ -43,7 +44,8 @@ def replay(
     if not isinstance(trial, int | np.integer) or not 0 <= trial < 2**63:
         raise InputError(f"trials are numbered from 0, so there is no trial {trial}")
     with single_threaded():
-        studies = read_scenario(scenario, [study] if study else []).studies
+        read = read_scenario(scenario, [study] if study else [])
+        studies = read.studies
         if len(studies) > 1:
             raise InputError(f"name the study to replay: {', '.join(study.name for study in studies)}")
         cell = _cell_at(studies[0], at or {})
@@ -51,7 +53,9 @@ def replay(
             raise InputError(f"the cell {cell.label} is excluded")
         cell = _limited(cell, [methods] if isinstance(methods, str) else methods)
         one_blas_thread()
-        return _Replay(studies[0], cell, int(trial)).dataset(watcher)
+        places = palette_of(read.labels)
+        replayed = _Replay(studies[0], cell, int(trial)).dataset(watcher)
+        return replayed.assign_attrs(palette={label: places[label] for label in cell.methods})
 
 
 def _limited(cell: Cell, labels: Collection[str]) -> Cell:

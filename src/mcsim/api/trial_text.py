@@ -13,7 +13,7 @@ from mcsim.analysis.labels import cell_label, printable
 from mcsim.store import DONE
 
 _MOST_LINES = 12  # Of one object among the data.
-_OWN_ATTRIBUTES = ("study", "at", "trial", "failures", "warnings")
+_OWN_ATTRIBUTES = ("study", "at", "trial", "failures", "warnings", "palette")
 
 
 def trial_text(trial: xr.Dataset) -> str:

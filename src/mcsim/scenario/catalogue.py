@@ -45,11 +45,12 @@ class Catalogue:
         if component := self._named(node.value, kinds, task):
             return self._portable(component, node)
         names = list(dict.fromkeys(component.name for component in self.of_kind(kinds, task)))
-        for other in [*self.components, *self.installed]:
-            if other.name.casefold() == node.value.casefold():
-                use = f"task {' or '.join(other.tasks)}" if other.tasks else "any task"
-                problem = f"{other.name} is a {other.kind} for {use}, and cannot be a {what} for task {task}."
-                raise node.error(f"{problem} Choose from: {', '.join(names)}.")
+        if namesakes := _spelt(node.value, [*self.components, *self.installed]):
+            other = max(namesakes, key=lambda other: (other.kind in kinds, other.serves(task)))
+            tasks = dict.fromkeys(task for one in namesakes if one.kind == other.kind for task in one.tasks)
+            use = f"task {' or '.join(tasks)}" if other.tasks else "any task"
+            problem = f"{other.name} is a {other.kind} for {use}, and cannot be a {what} for task {task}."
+            raise node.error(f"{problem} Choose from: {', '.join(names)}.")
         hint = f" One of your own needs @mcsim.{_plain_kind(kinds)}, and its file under `plugins`."
         raise node.error(unknown(what, node.value, names) + hint * (task == "custom" or self.components != BUILTINS))
 

@@ -55,9 +55,13 @@ class Study:
 
 @dataclass(frozen=True)
 class Scenario:
-    """`path` is as the user gave it, or None for a dict. `sources` is the text of each plugin file."""
+    """`path` is as the user gave it, or None for a dict. `sources` is the text of each plugin file.
+
+    `labels` are those of the methods in each study of the file, also in one that was not chosen.
+    """
 
     path: str | None
     text: str
     studies: list[Study]
     sources: Mapping[str, str]
+    labels: list[list[str]]

@@ -18,7 +18,7 @@ from mcsim.scenario.nodes import Node, from_python
 from mcsim.scenario.plugins import load_plugins
 from mcsim.scenario.problems import Problems
 from mcsim.scenario.scope import Scope
-from mcsim.scenario.studies import read_study, study_keys
+from mcsim.scenario.studies import labels_of, read_study, study_keys
 from mcsim.scenario.typed import TypedReader
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -71,7 +71,8 @@ def _read(source: Source, names: Collection[str], trials: float | str | None, pr
     for name, node in chosen.items():
         with problems.collecting():
             studies.append(read_study(name, node, context))
-    return Scenario(path, text, studies, sources)
+    labels = [labels_of(node, defaults) for node in keys["studies"].value.values()]
+    return Scenario(path, text, studies, sources, labels)
 
 
 def _document(source: Source, problems: Problems) -> tuple[Node, str | None, str]:

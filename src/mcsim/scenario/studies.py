@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from mcsim.arrays import Level
-from mcsim.errors import unknown
+from mcsim.errors import InputError, unknown
 from mcsim.registry import Spec
 from mcsim.scenario.cells import CellReader, Context, Plan
 from mcsim.scenario.exclusion import Exclusion
@@ -53,6 +53,14 @@ def read_study(name: str, node: Node, context: Context) -> Study:
     return Study(
         name, plan.task.name, levels, methods, plan.metrics, open_metrics, cells, context.seed, written, define
     )
+
+
+def labels_of(study: Node, defaults: Mapping[str, Node]) -> list[str]:
+    """Those of its methods, without reading the study. One that has mistakes there has none."""
+    try:
+        return list(_methods(study, {**defaults, **study.mapping("study keys")}.get("methods")))
+    except InputError:
+        return []
 
 
 def _plan(node: Node, context: Context) -> tuple[Plan, bool]:

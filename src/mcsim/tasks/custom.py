@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -13,7 +14,10 @@ from mcsim.arrays import Array
 from mcsim.errors import InputError
 from mcsim.lazy import lazy
 from mcsim.registry import Kind, Spec
+from mcsim.registry.global_state import borrowed_global_state
 from mcsim.tasks.base import RESULT, Block, Method, Task, Values, all_finite, block_size
+from mcsim.tasks.calling import Draws
+from mcsim.tasks.listening import Listener
 from mcsim.tasks.names import name_problem
 from mcsim.tasks.protection import copied_keywords
 from mcsim.tasks.returned import as_numbers, entries_of, flattened, not_numbers
@@ -23,6 +27,7 @@ from mcsim.tasks.seeds import Seeds
 _ESTIMATING = ("estimate", "lower", "upper")
 _STANDARD = (*_ESTIMATING, "se", "p_value", "true_value")
 _REMEDY = ". Return a number or a mapping of numbers, or list a @mcsim.metric under `metrics` to score anything else"
+_KEYS_ONLY = "It lists the keys to store, and statistics such as bias and coverage need no entry"
 
 
 @dataclass(frozen=True)
@@ -86,8 +91,9 @@ class Custom(Task):
         truth: float | dict[str, float] | None = None,
         alpha: Annotated[float, Gt(0), Lt(1)] = 0.05,
     ) -> None:
-        self.seeds, self.resources, self.truth, self.alpha = seeds, {}, truth, alpha
+        self.seeds, self.truth, self.alpha = seeds, truth, alpha
         self._generator = generator = generate.component
+        self.resources = {"sample_size": generate.arguments.get("size") if generator.builtin else None}
         generate.require({"rng", "fixed_rng"} | ({"trials"} if generator.batched else set()))
         if generator.batched and "trials" not in generator.needs:
             raise InputError(
@@ -124,21 +130,39 @@ class Custom(Task):
             return self.block_size
         return self._data.quick(number) if name == "rng" else self._fixed.quick(0)
 
+    def check(self, method: Spec, metrics: Collection[str]) -> None:
+        super().check(method, metrics)
+        if self.truth is not None and self._first_with_truth:
+            self._refuse_two_truths(self._first_with_truth)
+
+    @lazy
+    def _first_with_truth(self) -> Any:
+        """The first block, if the generator names `Draw` itself. No other is worth running before the trials."""
+        if "Draw" in getattr(getattr(self._generator.function, "__code__", None), "co_names", ()):
+            with borrowed_global_state(), Listener().listening(), suppress(Exception):
+                return Draws(self)(0)
+        return None
+
+    def _refuse_two_truths(self, block: CustomBlock) -> None:
+        if self.truth is not None and any(f"{prefix}true_value" in self.constants() for prefix in block.true_values):
+            raise InputError(f"generator {self._generator.name} draws the truth, and `truth` states it. Remove one")
+
     def evaluate(self, block: CustomBlock, method: Method, metrics: Collection[str]) -> Values:
         """Without `metrics`, all that the method returns is kept, and so must be numbers."""
         result, trials = method.run(block), block.size if method.spec.component.batched else None
         if trials:
             require_rows(result, trials)
         values = _numbers_in(result, trials, metrics)
-        if block.draw.truth is not None and self.truth is None:
+        if block.draw.truth is not None:
+            self._refuse_two_truths(block)
             for prefix, truth in block.true_values.items():
-                if any(prefix + key in values for key in _ESTIMATING):
+                if prefix[:-1] in values or any(prefix + key in values for key in _ESTIMATING):
                     values[f"{prefix}true_value"] = truth
         for name in metrics:
             if name == RESULT:
                 values[RESULT] = [rows_of(result, row) for row in range(trials)] if trials else [result]
             elif name not in values and not name.endswith(_STANDARD):
-                warnings.warn(f"`metrics` lists {name}, which the method does not return", stacklevel=1)
+                warnings.warn(f"`metrics` lists {name}, which the method does not return. {_KEYS_ONLY}", stacklevel=1)
         return values
 
     def unusable(self, values: Values) -> dict[str, Any]:

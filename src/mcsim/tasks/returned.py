@@ -15,7 +15,7 @@ def entries_of(value: Any) -> Any:
     if hasattr(value, "items"):
         return value.items()
     if hasattr(value, "_asdict"):
-        return value._asdict().items()
+        return [(key, item) for key, item in value._asdict().items() if key[0] != "_"]  # SciPy's hold such keys.
     if is_dataclass(value):
         return [(field.name, getattr(value, field.name)) for field in fields(value)]
     return None

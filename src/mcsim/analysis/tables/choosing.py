@@ -77,7 +77,7 @@ def leading_metrics(view: View) -> list[str]:
     serving = {
         name for metric in view.metrics for one in headline(view, metric) for name in one.variables if name != metric
     }
-    leading = [name for name in view.metrics if name not in serving and name not in view.bare.values()]
+    leading = [name for name in view.metrics if name not in serving and name not in view.aliases.values()]
     return sorted(leading, key=lambda name: not measures(view, name, _AGAINST_TRUTH))
 
 

@@ -131,6 +131,7 @@ def test_labels_stay_text(plot):
     assert [name for name in AWKWARD if drawn.count(name) < 2] == []
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Older releases of matplotlib give some.
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("plot", ["plot_statistic", "plot_distributions", "plot_nested_loop"])
 def test_one_trial_with_excluded_and_failed_methods(plot):

@@ -1,6 +1,24 @@
-"""`python -m mcsim`."""
+"""`python -m mcsim` and `mcsim`: the command line, with the settings that belong to its whole process."""
+
+import gc
+import io
+import sys
 
 from mcsim.cli import main
 
+
+def start() -> None:
+    # Importing the libraries makes a million objects that live to the end. Looking through them for garbage, as they
+    # come and again at exit, would be a quarter of a short run.
+    gc.set_threshold(100_000, 20, 100)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # Redirected on Windows, it could not hold σ.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        main()
+    finally:
+        gc.freeze()
+
+
 if __name__ == "__main__":
-    main()
+    start()

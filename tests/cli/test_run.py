@@ -74,3 +74,9 @@ def test_the_store_keeps_its_provenance_and_no_secret(tmp_path):
     assert len(attributes["runs"]) == 3 and "--cluster slurm" in attributes["runs"][1]["command"]
     assert {"mcsim", "numpy", "zarr"} <= attributes["versions"].keys()
     assert "hunter2" not in json.dumps(attributes)
+
+
+def test_output_is_utf8_whatever_the_locale(tmp_path):
+    scenario, environment = write_scenario(tmp_path, methods={"σ²": "erm"}), os.environ | {"PYTHONIOENCODING": "cp1252"}
+    result = command("run", scenario, cwd=tmp_path, env=environment, encoding="utf-8")
+    assert result.returncode == 0 and "σ²" in result.stdout

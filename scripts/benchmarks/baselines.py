@@ -1,0 +1,124 @@
+"""The two table studies as a skilled NumPy user would script them. They store nothing and cannot resume."""
+
+import itertools
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+from scipy import stats
+
+from mcsim.data import signals
+
+SIGNALS = ["sine", "heavisine", "wave"]
+VARIANCES = [0.2, 0.5, 1, 1.5, 2]
+
+
+def knn_cell(n: int, signal: str, variance: float, trials: int) -> np.ndarray:
+    """Quartiles of the errors of ERM, EWA and SEWA. All the filters are one tall matrix."""
+    rng, points, ks = np.random.Generator(np.random.SFC64(n)), np.arange(n), np.arange(1, n // 2 + 1)
+    truth = getattr(signals, signal)((points + 1) / n)
+    truth = truth / np.sqrt(truth @ truth / n)
+    nearest = np.argsort(np.abs(points - points[:, None]), axis=1, kind="stable")
+    complements = np.tile(np.eye(n), (len(ks), 1, 1))
+    for k in ks:
+        complements[k - 1, points[:, None], nearest[:, :k]] -= 1 / k
+    tall, errors = complements.reshape(-1, n), np.empty((3, trials))
+    wide, batch = np.ascontiguousarray(tall.T), 64
+    for first in range(0, trials, batch):
+        noise = rng.standard_normal((min(batch, trials - first), n)) * np.sqrt(variance)
+        residuals = ((truth + noise) @ wide).reshape(len(noise), -1, n)
+        risks = np.vecdot(residuals, residuals) + 2 * n * variance / ks
+        weights = np.exp((risks.min(axis=1)[:, None] - risks) / (4 * variance))
+        weights /= weights.sum(axis=1)[:, None]
+        gaps = [residuals[np.arange(len(noise)), risks.argmin(axis=1)], (weights[:, None] @ residuals)[:, 0]]
+        residuals *= weights[..., None]
+        gaps = np.array([*gaps, residuals.reshape(len(noise), -1) @ tall]) - noise
+        errors[:, first : first + batch] = np.sqrt(np.vecdot(gaps, gaps))
+    return np.quantile(errors, [0.25, 0.5, 0.75], axis=1)
+
+
+def knn_seconds(sizes: list[int], trials: int, workers: int, signals_: list[str] = SIGNALS) -> float:
+    cells = list(itertools.product(sorted(sizes, reverse=True), signals_, VARIANCES, [trials]))
+    with ProcessPoolExecutor(workers) as pool:
+        began = time.perf_counter()
+        list(pool.map(knn_cell, *zip(*cells, strict=True)))
+        return time.perf_counter() - began
+
+
+class Regressograms:
+    """Two-size partitions for s = sin πx and σ = x: six penalties with two factors each, and the oracle."""
+
+    def __init__(self, n: int) -> None:
+        self.n, self.most = n, int(n / (2 * np.log(n)))
+        counts = range(1, self.most + 1)
+        pieces = [(side * d + np.arange(d + 1)) / (2 * d) for side in (0, 1) for d in counts] + [np.array([0.0, 1.0])]
+        low, high = (np.concatenate([piece[part] for piece in pieces]) for part in (np.s_[:-1], np.s_[1:]))
+        self.edges, self.mass = np.unique(np.r_[low, high]), high - low
+        self.low, self.high = np.searchsorted(self.edges, low), np.searchsorted(self.edges, high)
+        self.dimensions = np.array([len(piece) - 1 for piece in pieces])
+        self.starts = np.r_[0, self.dimensions.cumsum()[:-1]]
+        self.levels = (np.cos(np.pi * low) - np.cos(np.pi * high)) / (np.pi * self.mass)
+        squares = 0.5 - (np.sin(2 * np.pi * high) - np.sin(2 * np.pi * low)) / (4 * np.pi * self.mass)
+        self.bias = self.mass * (squares - self.levels**2)
+        variances = self.bias / self.mass + (high**3 - low**3) / (3 * self.mass)
+        self.ideal = np.add.reduceat((1 + self.e(stats.binom(n, self.mass[:, None]))) * variances / n, self.starts)
+        c, q = np.maximum(np.arange(n + 1.0), 2), n // 2
+        self.coefficients = np.array(
+            [
+                (1 - 1 / c) * (1 + self.e(stats.binom(n, c[:, None] / n))),
+                1 + (n - 1) * c / (n * (c - 1)),
+                q / (n - q) * (n / q * (1 + self.e(stats.hypergeom(n, c[:, None], q))) - 2),
+                2 * self.e(stats.binom(c[:, None], 0.5)),
+            ]
+        ) / (n * (c - 1))
+
+    def e(self, law: stats.rv_discrete) -> np.ndarray:
+        z = np.arange(1, self.n + 1)
+        masses = law.pmf(z)
+        return (masses @ z) * (masses @ (1 / z)) / masses.sum(axis=1)
+
+    def losses(self, rng: np.random.Generator, trials: int) -> np.ndarray:
+        n, rows = self.n, np.arange(trials)
+        x = rng.random((trials, n))
+        y = np.sin(np.pi * x) + x * rng.standard_normal((trials, n))
+
+        def tally(bins: np.ndarray, count: int, *columns: np.ndarray | None) -> list[np.ndarray]:
+            places = (bins + count * rows[:, None]).ravel()
+            return [np.bincount(places, column, trials * count).reshape(trials, count) for column in columns]
+
+        def pieces(bins: np.ndarray) -> np.ndarray:
+            return np.add.reduceat(bins, self.starts, axis=1)
+
+        sums = tally(self.edges.searchsorted(x, "right"), len(self.edges), None, y.ravel(), y.ravel() ** 2)
+        counts, totals, squares = (
+            run[:, self.high] - run[:, self.low] for run in (part.cumsum(axis=1) for part in sums)
+        )
+        fine_counts, fine_totals = tally((x * (n // 2)).astype(np.intp), n // 2, None, y.ravel())
+        variance = (np.vecdot(y, y) - np.vecdot(fine_totals, fine_totals / np.maximum(fine_counts, 1))) / (n - n // 2)
+        means = totals / np.maximum(counts, 1)
+        residuals = squares - totals * means
+        barrier = np.where(np.minimum.reduceat(counts, self.starts, axis=1) >= 2, 0, np.inf)
+        loss, risk = pieces(self.bias + self.mass * (means - self.levels) ** 2), pieces(residuals) / n + barrier
+        penalties = [np.outer(variance, 2 * self.dimensions / n), self.ideal]
+        penalties += [pieces(table.take(counts) * residuals) for table in self.coefficients]
+        criteria = np.array(
+            [*(risk + factor * penalty for factor in (1, 1.25) for penalty in penalties), loss + barrier]
+        )
+        halves = criteria[..., :-1].reshape(len(criteria), trials, 2, self.most)
+        best = halves.argmin(axis=-1) + np.array([0, self.most])
+        split = np.take_along_axis(criteria, best, axis=-1).sum(axis=-1) < criteria[..., -1]
+        return np.where(split, loss[rows[:, None], best].sum(axis=-1), loss[:, -1])
+
+
+def regressogram_share(n: int, trials: int, seed: int) -> tuple[np.ndarray, float]:
+    """The twelve oracle ratios, and the seconds that they took after setting up."""
+    study, rng = Regressograms(n), np.random.Generator(np.random.SFC64(seed))
+    began = time.perf_counter()
+    means = np.hstack([study.losses(rng, min(250, trials - first)) for first in range(0, trials, 250)]).mean(axis=1)
+    return means[:-1] / means[-1], time.perf_counter() - began
+
+
+def regressogram_seconds(n: int, trials: int, workers: int) -> float:
+    with ProcessPoolExecutor(workers) as pool:
+        shares = pool.map(regressogram_share, [n] * workers, [trials // workers] * workers, range(workers))
+        return max(seconds for _, seconds in shares)

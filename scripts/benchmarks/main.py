@@ -1,0 +1,40 @@
+"""Every benchmark prints a Markdown table. Run them on an otherwise idle machine."""
+
+import contextlib
+import os
+import tempfile
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Before NumPy loads: the baselines use one process for each core.
+
+import click
+import components
+import interfaces
+import scaling
+import studies
+
+SECTIONS = {
+    "rates": studies.rates,
+    "main-job": studies.main_job,
+    "simdesign": studies.simdesign,
+    "components": components.components,
+    "commands": interfaces.commands,
+    "library": interfaces.library,
+    "trials": scaling.trials,
+    "cells": scaling.cells,
+    "sizes": scaling.sizes,
+    "own-code": scaling.own_code,
+    "workers": scaling.workers,
+}
+
+
+@click.command(help=__doc__)
+@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
+def main(sections: tuple[str, ...]) -> None:
+    for name in sections or SECTIONS:
+        print(f"\n## {name}\n\n{SECTIONS[name].__doc__}", flush=True)
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            SECTIONS[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""Timing commands and functions, and printing what was found."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+TABLES = ROOT / "scenarios" / "tables.yaml"
+REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A command's `seconds` from start to exit, and the seconds that it says it spent `running` trials."""
+
+    seconds: float
+    running: float
+    megabytes: float
+
+
+def command(*arguments: object, environment: Mapping[str, str] | None = None) -> Measured:
+    """Run `python -m mcsim` in the working directory."""
+    with Path("errors.txt").open("w+") as errors:
+        began, peak = time.perf_counter(), 0
+        words = [sys.executable, "-m", "mcsim", *map(str, arguments)]
+        process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=errors, env=environment)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.005)
+        seconds = time.perf_counter() - began
+        errors.seek(0)
+        text = errors.read()
+    if process.returncode:
+        raise RuntimeError(f"{words} failed:\n{text}")
+    return Measured(seconds, sum(map(float, re.findall(r"trials in ([\d.]+) s", text))), peak / 1e6)
+
+
+def fresh_run(scenario: Path, *options: object, environment: Mapping[str, str] | None = None) -> Measured:
+    """`mcsim run` into an empty `store.zarr`."""
+    shutil.rmtree("store.zarr", ignore_errors=True)
+    return command("run", scenario, "--out", "store.zarr", *options, environment=environment)
+
+
+def scenario_file(study: Mapping[str, Any], trials: int = 1, **keys: Any) -> Path:
+    path = Path("scenario.yaml")
+    path.write_text(json.dumps({"trials": trials, "studies": {"s": study}, **keys}))
+    return path
+
+
+def timed(function: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    function()
+    return time.perf_counter() - began
+
+
+def least(*measures: Callable[[], float]) -> list[float]:
+    """The least of a few values of each measure, taken in turns so that all meet the same machine."""
+    return [min(values) for values in zip(*([measure() for measure in measures] for _ in range(REPEATS)), strict=True)]
+
+
+def table(*columns: str) -> None:
+    print()
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def row(*cells: object) -> None:
+    """A row of a Markdown table, with floats to three digits."""
+    texts = [f"{cell:,.0f}" if cell >= 1000 else f"{cell:.3g}" for cell in cells if isinstance(cell, float)]
+    print("|", " | ".join(texts.pop(0) if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)

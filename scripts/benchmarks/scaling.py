@@ -1,0 +1,120 @@
+"""How time and memory grow with trials, cells and workers, and what users' own code costs."""
+
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from distributed import Client, LocalCluster
+from measuring import command, fresh_run, least, row, scenario_file, table, timed
+from studies import knn_study
+
+import mcsim
+
+TINY = {"task": "denoising", "n": 2, "signal": 0, "family": "knn", "methods": ["erm"], "metrics": ["loss"]}
+
+PLUGIN = """
+import time
+import mcsim
+
+@mcsim.generator
+def one(rng):
+    return rng.random()
+
+@mcsim.method
+def same(data):
+    return data
+
+@mcsim.method
+def sleep(data):
+    time.sleep(0.05)
+    return data
+
+@mcsim.method
+def spin(data):
+    return data + sum(range(300_000))
+"""
+
+
+def own_study(method: str, trials: int) -> Path:
+    Path("own.py").write_text(PLUGIN)
+    return scenario_file({"task": "custom", "generate": "one", "methods": [method]}, trials, plugins=["own.py"])
+
+
+def trials() -> None:
+    """100 cells of trials that cost next to nothing, so that the driver and the store are what is measured."""
+    table("Trials", "`run`, s", "MB", "Trials stored a second", "`summary`, s", "MB")
+    path = scenario_file(TINY | {"grid": {"a": {"from": 1, "to": 100}}, "signal": "a"})
+    for total in 10**6, 10**7, 10**8:
+        run, summary = fresh_run(path, "--trials", total // 100), command("summary", "store.zarr", "--format", "csv")
+        row(f"{total:,}", run.seconds, run.megabytes, total / run.running, summary.seconds, summary.megabytes)
+
+
+def cells() -> None:
+    """Grids of cells with n = 20, three methods and 20 trials."""
+    table("Cells", "`run`, s", "MB", "Files", "Again, s")
+    for count in 10, 100:
+        grid = {"a": {"from": 1, "to": 100}, "sigma2": {"from": 0.1, "to": 2, "count": count}}
+        path = scenario_file(knn_study([]) | {"grid": grid, "n": 20, "signal": "sin(a * x)"}, 20)
+        run, files = fresh_run(path), sum(file.is_file() for file in Path("store.zarr").rglob("*"))
+        row(f"{100 * count:,}", run.seconds, run.megabytes, files, command("run", path, "--out", "store.zarr").seconds)
+
+
+def sizes() -> None:
+    """kNN with ERM, EWA and SEWA on one core. The method needs time in proportion to n × max k."""
+    table("n", "max k", "µs a trial", "ns for each of n × max k", "MB")
+    for n, k in (100, 10), (100, 100), (1000, 100), (1000, 1000), (100_000, 100):
+        study = knn_study([]) | {"grid": {"sigma2": [1]}, "n": n, "signal": "sine"}
+        path, count = (
+            scenario_file(study | {"family": {"type": "knn", "k": {"from": 1, "to": k}}}),
+            10**10 // (n * (k + 20)),
+        )
+        few, many = (fresh_run(path, "--trials", trials, "--workers", 1) for trials in (16, count + 16))
+        seconds = (many.running - few.running) / count
+        row(f"{n:,}", f"{k:,}", seconds * 1e6, seconds * 1e9 / (n * k), many.megabytes)
+
+
+def own_code() -> None:
+    """One-trial functions of a user's."""
+    table("What", "Measured")
+
+    def marginal(method: str, count: int, workers: int) -> float:
+        path = own_study(method, 1)
+        few, many = least(
+            *(lambda t=t: fresh_run(path, "--trials", t, "--workers", workers).running for t in (40, count + 40))
+        )
+        return (many - few) / count
+
+    row("A trivial generator and method on one core, µs a trial", marginal("same", 100_000, 1) * 1e6)
+    row("A CPU-bound method: speed of two workers over one", marginal("spin", 1500, 1) / marginal("spin", 1500, 2))
+
+
+def workers() -> None:
+    """48 worker processes of one thread on loopback, and a method that sleeps 50 ms."""
+    count, ideal = 48, 48 / 0.05
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, protocol="tcp://", **loopback) as cluster, Client(cluster) as client:
+        words = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, "--nthreads", "1", "--no-nanny"]
+        words += ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--memory-limit", "0"]
+        processes = [subprocess.Popen(words, stderr=subprocess.DEVNULL) for _ in range(count)]
+        try:
+            client.wait_for_workers(count)
+
+            def run(trials: int) -> tuple[float, float]:
+                shutil.rmtree("store.zarr", ignore_errors=True)
+                path, cpu = own_study("sleep", trials), time.process_time()
+                return timed(
+                    lambda: mcsim.run(path, "store.zarr", client=client, quiet=True)
+                ), time.process_time() - cpu
+
+            _, few, many = run(1000), run(20_000), run(60_000)
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+    seconds, cpu = many[0] - few[0], many[1] - few[1]
+    table(
+        "Share of ideal throughput, start-up aside", "With start-up, in a minute's run", "Load of driver and scheduler"
+    )
+    row(f"{40_000 / seconds / ideal:.1%}", f"{60_000 / many[0] / ideal:.1%}", f"{cpu / seconds:.1%} of a core")

@@ -12,6 +12,7 @@ import pytest
 import mcsim
 
 from support.commands import invoke
+from support.own_code import scenario
 from support.synthetic import AWKWARD
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -92,3 +93,9 @@ def test_the_browser_would_show_an_error_and_a_request(tmp_path):
 def test_it_does_not_overwrite_another_kind_of_file(tables, tmp_path):
     result = invoke("report", tables, "--out", tmp_path / "scenario.yaml")
     assert result.exit_code == 2 and not list(tmp_path.iterdir())
+
+
+def test_the_settings_show_the_truth_and_alpha(run, tmp_path):
+    run(scenario(truth=0.25, alpha=0.1))
+    page = mcsim.report(tmp_path / "store.zarr").read_text(encoding="utf-8")
+    assert "<dt>true_value</dt><dd>0.25</dd>" in page and "<dt>alpha</dt><dd>0.1</dd>" in page

@@ -8,7 +8,7 @@ from mcsim import InputError
 from mcsim.scenario import read_scenario
 
 from support.commands import command, invoke
-from support.own_code import normal, scenario
+from support.own_code import first_cell, normal, scenario
 from support.scenarios import refusal, study_text, written
 
 
@@ -26,6 +26,7 @@ MISTAKES = [
     ({"signal": None, "signl": "sine"}, "signl", "Did you mean 'signal'"),
     ({"task": "denoise"}, "task", "Did you mean 'denoising'"),
     ({"signal": "sinee"}, "signal", "Did you mean 'sine'"),
+    ({"noise": "{type: gaussian, covariance: [[1]]}"}, "noise.covariance", "must be a file's path"),
     ({"methods": "[emr]"}, "methods[0]", "Did you mean 'erm'"),
     ({"methods": "{A: {type: ewa, bta: 1}}"}, "methods.A.bta", "Did you mean 'beta'"),
     ({"methods": "{A: {ewa: {beta: 1}}}"}, "methods.A", "{type: ewa, ...}"),
@@ -291,7 +292,7 @@ def trimmed(data, *, trim: float = 0):
 
 def test_a_factor_is_not_silently_replaced_by_a_default_of_its_name():
     study = {"grid": {"delta": [0, 1]}, "truth": "delta"}
-    assert "Write `{type: shifted, delta: $delta}`" in refusal(scenario(generate=shifted, **study))
+    assert "Write `{type: shifted, delta: delta}`" in refusal(scenario(generate=shifted, **study))
     read_scenario(scenario(generate={"type": shifted, "delta": "$delta"}, **study))
     linked = {"grid": {"case": {"a": {"m": 5, "trim": 0.1}}}, "generate": {"type": normal, "size": "m"}}
     assert "nothing uses trim" in refusal(scenario(methods=[trimmed], **linked))
@@ -300,3 +301,20 @@ def test_a_factor_is_not_silently_replaced_by_a_default_of_its_name():
 
 def test_a_parameter_before_the_star_is_explained():
     assert "must follow a `*`" in refusal(scenario(methods={"A": {"type": lambda data, trim=0: 1, "trim": 0.1}}))
+
+
+@pytest.mark.parametrize(("name", "what"), [("s.zarr", "is a store"), ("s.py", "is Python code")])
+def test_a_store_or_a_plugin_in_place_of_the_scenario(tmp_path, name, what):
+    assert what in refusal(tmp_path / name)
+
+
+def test_a_linked_variable_is_not_silently_passed_as_its_name():
+    def drawn(rng, *, law: str = "normal", size: int):
+        return rng.normal(size=size)
+
+    def study(variable):
+        grid = {"case": {"a": {"size": 5, variable: "cauchy"}}}
+        return scenario(grid=grid, generate={"type": drawn, "law": variable, "size": "size"})
+
+    assert first_cell(study("law"))[1].setup.spec.arguments["generate"].arguments["law"] == "cauchy"
+    assert "nothing uses tails. To pass it to a function, write $tails" in refusal(study("tails"))

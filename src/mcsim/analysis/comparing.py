@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from mcsim.analysis.estimates import Estimate, Sample
-from mcsim.analysis.labels import label
+from mcsim.analysis.labels import label, position_among
 from mcsim.analysis.measuring import Batch, Figures, counts_of, measures, slots_of
 from mcsim.analysis.statistics import STATISTICS, Measure, statistic_named
 from mcsim.analysis.trials import Trials
 from mcsim.analysis.view import ESTIMATOR, POSITIONS, View, gather
-from mcsim.arrays import Array, Bools, Floats, Ints, Level
+from mcsim.arrays import Array, Bools, Floats, Ints
 from mcsim.errors import InputError, unknown
 
 Versus = str | Mapping[str, Any]
@@ -52,19 +52,7 @@ def position_of(view: View, axis: str, wanted: Any) -> int:
     """Where a factor has the level that is `wanted`, or that is written so."""
     if axis not in view.axes[:-1]:
         raise InputError(unknown("factor", axis, view.factors))
-    levels = view.levels[axis]
-    for position, level in [*enumerate(levels), *enumerate(map(_spelling, levels))]:
-        if level in (wanted, _spelling(wanted)):
-            return position
-    raise InputError(unknown("method" if axis == "estimator" else f"level of {axis}", wanted, map(label, levels)))
-
-
-def _spelling(level: Level) -> Level:
-    """The same for 1, 1.0 and "1e0", and for True and "true"."""
-    try:
-        return float(f"{float(str(level)):.12g}")
-    except ValueError:
-        return str(level).lower() if str(level).lower() in ("true", "false") else str(level)
+    return position_among(view.levels[axis], wanted, "method" if axis == "estimator" else f"level of {axis}")
 
 
 def comparisons(view: View, metric: str, statistics: Collection[str] = ()) -> list[tuple[Measure, str]]:

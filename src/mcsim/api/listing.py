@@ -45,7 +45,7 @@ def listing(files: Collection[str] = (), kinds: Collection[str] = (), task: str 
         entries = [_component(component, tasks) for component in components if component.kind == kind]
         entries += [_task(task) for task in tasks if kind == "task"] + list(_metrics(tasks) if kind == "metric" else ())
         sections += [f"{kind}\n" + textwrap.indent("\n".join(entries), "  ")] if entries else []
-    return "\n".join(printable(line) for line in "\n\n".join(sections).split("\n"))
+    return printable("\n\n".join(sections))
 
 
 def _usable_kinds(tasks: Collection[type[Task]], components: Collection[Component]) -> set[str]:

@@ -8,7 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import xarray as xr
+
 from mcsim.analysis.comparing import position_of
+from mcsim.analysis.labels import written_levels
 from mcsim.analysis.view import View, views_of
 from mcsim.api.results import opened
 from mcsim.api.status import status_report
@@ -76,11 +79,18 @@ def write_figures(
         raise InputError("\n".join(errors) or "there is nothing to draw by default. Choose a --kind and a --metric")
 
 
+def write_trial(trial: xr.Dataset, out: str) -> None:
+    """The figure of a replayed trial."""
+    from mcsim.analysis.figures import plot_trial, save
+
+    figure = plot_trial(trial)
+    with _writing(Path(out)):
+        save(figure, out)
+
+
 def _at(views: list[View], at: Sequence[str]) -> list[View]:
     """Fix these `factor=level` in the studies that have the factor."""
-    for factor, equals, level in (text.partition("=") for text in at):
-        if not equals:
-            raise InputError(f"--at takes factor=level, such as n=50, not {factor!r}")
+    for factor, level in written_levels(at).items():
         having = [view for view in views if factor in view.factors] or views
         views = [view.at({factor: position_of(view, factor, level)}) if view in having else view for view in views]
     return views

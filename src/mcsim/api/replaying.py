@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from mcsim.analysis.labels import position_among
 from mcsim.analysis.palette import palette_of
-from mcsim.arrays import Level
 from mcsim.engine.environment import one_blas_thread, single_threaded
 from mcsim.errors import InputError, unknown
 from mcsim.registry.global_state import borrowed_global_state
 from mcsim.scenario import Cell, Source, Study, read_scenario
-from mcsim.scenario.scope import rounded
 from mcsim.store import DONE, FAILED
 from mcsim.tasks import Block
 from mcsim.tasks.calling import Draws, prepare_method
@@ -72,25 +71,11 @@ def _cell_at(study: Study, at: Mapping[str, Any]) -> Cell:
     if lacking := {factor: levels for factor, levels in study.factors.items() if factor not in at and len(levels) > 1}:
         choices = "; ".join(f"{factor}, one of: {', '.join(map(str, levels))}" for factor, levels in lacking.items())
         raise InputError(f"give a level of {choices}")
-    chosen = {factor: _level(factor, at.get(factor, levels[0]), levels) for factor, levels in study.factors.items()}
+    chosen = {
+        factor: levels[position_among(levels, at.get(factor, levels[0]), f"level of {factor}")]
+        for factor, levels in study.factors.items()
+    }
     return next(cell for cell in study.cells if cell.levels == chosen)
-
-
-def _level(factor: str, wanted: Any, levels: list[Level]) -> Level:
-    """The level that is `wanted`, or that is written so."""
-    wanted = getattr(wanted, "__name__", None) or np.asarray(wanted).tolist()
-    for level in levels:
-        if str(level) == str(wanted):
-            return level
-    try:
-        number = rounded(float(wanted))
-    except (ValueError, TypeError):
-        number = wanted
-    truth = {"true": True, "false": False}.get(str(wanted).lower(), wanted)
-    for spelling in number, truth:
-        if spelling in levels:
-            return levels[levels.index(spelling)]
-    raise InputError(unknown(f"level of {factor}", wanted, levels))
 
 
 class _Replay:

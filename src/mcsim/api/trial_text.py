@@ -21,8 +21,7 @@ def trial_text(trial: xr.Dataset) -> str:
     head = [f"Study {trial.attrs['study']}{at}, trial {trial.attrs['trial']}"]
     with np.printoptions(precision=4, threshold=8, edgeitems=3, linewidth=sys.maxsize):
         parts = [head, list(_values(trial)), [_table(trial)], *_notices(trial)]
-    lines = "\n\n".join("\n".join(part) for part in parts if part).split("\n")
-    return "\n".join(printable(line) for line in lines)
+    return printable("\n\n".join("\n".join(part) for part in parts if part))
 
 
 def _values(trial: xr.Dataset) -> Iterator[str]:

@@ -2,23 +2,11 @@
 
 import click
 
-from mcsim.errors import InputError
-
-
-def _levels(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    levels: dict[str, str] = {}
-    for value in values:
-        factor, equals, level = value.partition("=")
-        if not equals or factor in levels:
-            raise click.BadParameter(f"give each factor once, as in --at n=50, not {value!r}")
-        levels[factor] = level
-    return levels
-
 
 @click.command("replay")
 @click.argument("scenario")
 @click.option("--study", metavar="NAME", help="Needed if the scenario has several.")
-@click.option("--at", multiple=True, callback=_levels, metavar="FACTOR=LEVEL", help="Once for each factor.")
+@click.option("--at", multiple=True, metavar="FACTOR=LEVEL", help="Once for each factor.")
 @click.option("--trial", type=click.IntRange(min=0), default=0, show_default=True, help="Numbered from 0.")
 @click.option("--method", "methods", multiple=True, metavar="LABEL", help="Only this method. May be repeated.")
 @click.option("--plot", metavar="FILE", help="Draw the data and the estimates, as PDF, SVG or PNG.")
@@ -26,7 +14,7 @@ def _levels(context: click.Context, parameter: click.Parameter, values: tuple[st
 def command(
     scenario: str,
     study: str | None,
-    at: dict[str, str],
+    at: tuple[str, ...],
     trial: int,
     methods: tuple[str, ...],
     plot: str | None,
@@ -35,22 +23,19 @@ def command(
     """Run one trial again in this process, and print its data, metrics and failures."""
     import faulthandler
 
+    from mcsim.analysis.labels import written_levels
     from mcsim.api.debugging import Debugger
+    from mcsim.api.publishing import write_trial
     from mcsim.api.replaying import replay
     from mcsim.api.trial_text import trial_text
 
     if not faulthandler.is_enabled():
         faulthandler.enable(2, all_threads=False)  # So that a crash shows the user's line.
     debugger = Debugger()
-    replayed = replay(scenario, study, at, trial, methods=methods, watcher=debugger)
+    replayed = replay(scenario, study, written_levels(at), trial, methods=methods, watcher=debugger)
     click.echo(trial_text(replayed))
     if plot:
-        from mcsim.analysis.figures import plot_trial, save
-
-        try:
-            save(plot_trial(replayed), plot)
-        except OSError as error:
-            raise InputError(f"cannot write {plot}: {error.strerror}") from None
+        write_trial(replayed, plot)
     if debug and not debugger.errors:
         click.echo(
             "Nothing raised an exception in this trial. To stop in a function, call breakpoint() there.", err=True

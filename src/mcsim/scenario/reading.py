@@ -24,6 +24,7 @@ from mcsim.scenario.typed import TypedReader
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 TOP_KEYS = ("seed", "plugins", "studies")
+_MISTAKEN = {".zarr": "a store", ".py": "Python code, which a scenario lists under `plugins`"}
 
 
 def read_scenario(source: Source, studies: Collection[str] = (), trials: float | str | None = None) -> Scenario:
@@ -80,6 +81,8 @@ def _document(source: Source, problems: Problems) -> tuple[Node, str | None, str
     if isinstance(source, Mapping):
         root = from_python(source, Location("scenario", None, ""))
         return root, None, root.json()
+    if what := _MISTAKEN.get(Path(source).suffix):
+        raise InputError(f"{os.fspath(source)} is {what}. Give the scenario's YAML file")
     path, content = os.fspath(source), content_of(Path(source), MAX_SCENARIO_BYTES)
     root = from_yaml(content, path, problems)
     return root, path, content.decode(str(Reader(content).encoding)).lstrip("\ufeff")

@@ -149,11 +149,21 @@ def _check_use(plan: Plan, cells: list[Cell], used: set[str], problems: Problems
         if factor not in used:
             problem = f"nothing uses {factor}, so its cells would all be the same. Use it in a formula or as ${factor}"
             problems.add(plan.keys["grid"].value[factor].error(f"{problem}, or remove it"))
-    own = {method.component for cell in cells for method in cell.methods.values() if not method.component.builtin}
-    for factor, choices in plan.factors.items():
-        for name, node in choices[0].variables.items():
-            if name not in used and name != factor and any(name in component.parameters for component in own):
-                problems.add(node.error(f"nothing uses {name}. To hand it to a method, write `{name}: ${name}` there"))
+    _check_linked_use(plan, cells, used, problems)
+
+
+def _check_linked_use(plan: Plan, cells: list[Cell], used: set[str], problems: Problems) -> None:
+    """An unused linked variable is a mistake if a user's function has a parameter of its name, or got it as text."""
+    idle = {name: node for choices in plan.factors.values() for name, node in choices[0].variables.items()}
+    if not (idle := {name: node for name, node in idle.items() if name not in used and name not in plan.factors}):
+        return
+    specs = {spec for cell in cells if cell.setup for spec in (cell.setup.spec, *cell.methods.values())}
+    own = [inner.arguments for spec in specs for inner in spec.walk() if not inner.component.builtin]
+    words = {word for arguments in own for pair in arguments.items() for word in pair if isinstance(word, str)}
+    for name in sorted(idle.keys() & words):
+        problems.add(
+            idle[name].error(f"nothing uses {name}. To pass it to a function, write ${name} as a parameter's value")
+        )
 
 
 def _define(

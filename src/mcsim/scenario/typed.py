@@ -65,7 +65,7 @@ class TypedReader:
             Form.TEXT: lambda: _text(node),
             Form.CHOICE: lambda: self._choice(node, kind),
             Form.FORMULA: lambda: self.scope.formula(node, lambda name: True),
-            Form.FILE: lambda: self.files.read(node, _text(node), kind.origin),
+            Form.FILE: lambda: self.files.read(node, _text(node, "a file's path"), kind.origin),
             Form.PATH: lambda: self._path(node),
             Form.LIST: lambda: self._list(node, kind),
             Form.TUPLE: lambda: self._tuple(node, kind),
@@ -111,7 +111,8 @@ class TypedReader:
         raise node.error(unknown("choice", node.plain(), [spelling for spelling, _ in kind.choices]))
 
     def _path(self, node: Node) -> Spec:
-        return Spec(LOCAL_COPY, {"file": self.files.read(node, _text(node), File)}, frozenset({"file"}), node.where)
+        file = self.files.read(node, _text(node, "a file's path"), File)
+        return Spec(LOCAL_COPY, {"file": file}, frozenset({"file"}), node.where)
 
     def _list(self, node: Node, kind: Declared) -> Any:
         """A single value is a list of one, and a range stands for its values, also among others."""
@@ -211,10 +212,10 @@ class TypedReader:
         return isinstance(node.value, str) and (node.value.lower() in _TRUTHS or self.scope.is_formula(node))
 
 
-def _text(node: Node) -> str:
+def _text(node: Node, what: str = "text") -> str:
     """A number is the text that was typed, so that 1.10 is not 1.1."""
     if not isinstance(node.value, str | int | float | PurePath):
-        raise node.error(f"must be text, not {node.describe()}")
+        raise node.error(f"must be {what}, not {node.describe()}")
     return node.text or str(node.value)
 
 

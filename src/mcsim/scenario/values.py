@@ -98,7 +98,7 @@ class Reader(TypedReader):
         draws = component.kind in _DRAWING and not component.builtin
         if variable and variable.factor and (draws or parameter.default is REQUIRED):
             problem = f"{component.name} is not handed the factor {name} by itself"
-            remedy = f"Write `{{type: {component.name}, {name}: ${name}}}`, or give it another value"
+            remedy = f"Write `{{type: {component.name}, {name}: {name}}}`, or give it another value"
             raise InputError(f"{problem}. {remedy}", inside(where, name, where.line))
 
     def _nest(
@@ -157,6 +157,8 @@ class Reader(TypedReader):
             node = from_python(parameter.default, place, fixed_key=True)
         if node is None:
             return _Argument(self._default(parameter, place), False, self.scope.seen, self.scope.glanced)
+        if not component.builtin and isinstance(node.value, str) and node.value == name in self.scope.variables:
+            node = self.scope.lookup(name)  # `law: law` passes the factor, also to a parameter that takes text.
         value = (
             self.untyped(node, parameter.default)
             if parameter.annotation is Any

@@ -40,7 +40,6 @@ def check(**study):
         DENOISING | {"methods": [method(lambda y: y / y.std())]},
         REGRESSION | {"methods": [penalty(lambda y, dimensions: np.outer(y[:, 0] * 0 + y.var(), dimensions))]},
         REGRESSION | {"methods": [method(lambda y: [partial(np.full_like, fill_value=y.mean())] * len(y))]},
-        REGRESSION | {"signal": lambda x: x - x.mean()},
         DENOISING | {"methods": [method(lambda fits: fits.y - fits.y.mean(axis=0))]},
     ],
 )

@@ -29,7 +29,6 @@ _BLOCKS = 30
 _LEVEL = 1e-12  # Of each analysis of variance.
 _DRAWN = "the rows of a block are not independent. Each row is a trial: draw anew for each"
 _CHANGES = "a row's result changes with the other rows. Each row is a trial: reduce along axis=1"
-_POINTS = "its value at a point changes with the other points, which here are those of many trials"
 
 
 def check_batched(setup: Setup, method_specs: Sequence[Spec], metrics: Sequence[Metric]) -> None:
@@ -57,9 +56,6 @@ def _suspicions(
     for spec in filter(_is_suspect, setup.spec.walk()):
         if spec.component.kind in ("generator", "noise"):
             yield spec, _DRAWN, partial(_data_are_clustered, task)
-    for spec in setup.spec.walk():
-        if spec.component.kind == "signal" and not spec.component.builtin:
-            yield spec, _POINTS, partial(_signal_sees_neighbours, task, spec)
     for spec in filter(_is_suspect, methods):
         yield spec, _CHANGES, partial(_method_sees_neighbours, task, spec)
         if "rng" in spec.component.needs:
@@ -130,14 +126,6 @@ def _metric_sees_neighbours(task: Task, metric: Metric, method: Spec | None) -> 
     whole = function(block, block, values)
     alone = np.concatenate([function(trial, block, values) for trial in trials])
     return "rng" not in metric.spec.component.needs and _differ({"": whole[[0, -1]]}, {"": alone})
-
-
-def _signal_sees_neighbours(task: Task, spec: Spec) -> bool:
-    """On a fixed design a signal may use all of x."""
-    block, signal = Draws(task)(0), spec.build(task.resources)
-    x = block.data()["x"]
-    half = len(x) // 2
-    return "x" in block.per_trial and _differ({"": signal(x.copy())[:half]}, {"": signal(x[:half].copy())})
 
 
 def _row(values: Values, row: int) -> Values:

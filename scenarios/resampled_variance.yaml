@@ -16,4 +16,4 @@ studies:
       Efron: {type: resampled_variance, weights: efron}  # Biased by its factor R_V = (n − 1)/n.
       Rademacher: {type: resampled_variance, weights: rademacher}
       Rescaled: {type: resampled_variance, weights: rademacher, rescale: true}
-      Simulated: {type: resampled_variance, weights: efron, resamples: 50, rescale: true}
+      Simulated: {type: resampled_variance, weights: efron, resamples: 50, rescale: true}  # Its sd stays above √(2/50).

@@ -199,3 +199,47 @@ def test_a_combination_that_makes_no_sense_is_refused_before_the_run(study, meth
     with pytest.raises(mcsim.InputError) as refusal:
         read_scenario({"trials": 1, "studies": {"s": study | {"methods": {"M": method}}}})
     assert [part for part in parts if part not in str(refusal.value)] == [], str(refusal.value)
+
+
+AS_A_CURVE = {
+    "signal": lambda curve: REGRESSION | {"signal": curve},
+    "sd": lambda curve: REGRESSION | {"noise": {"type": "gaussian", "sd": curve}},
+    "variance": lambda curve: REGRESSION | {"noise": {"type": "gaussian", "variance": curve}},
+    "design": lambda curve: REGRESSION | {"design": {"type": "density", "formula": curve}},
+    "density": lambda curve: DENSITY | {"density": curve},
+    "probability": lambda curve: CLASSIFICATION | {"signal": curve},
+}
+each_use = pytest.mark.parametrize("use", AS_A_CURVE.values(), ids=AS_A_CURVE)
+
+
+@each_use
+def test_a_users_signal_cannot_change_the_points(use):
+    def trial(in_place):
+        @mcsim.signal
+        def square(x):
+            return np.square(x, out=x if in_place else None)
+
+        return replay(use(square) | {"methods": ["cross_validation"]})
+
+    assert trial(in_place=True).equals(trial(in_place=False))
+
+
+@each_use
+def test_a_signal_that_depends_on_the_other_points_is_refused(use):
+    @mcsim.signal
+    def rescaled(x):
+        return x / x.max()
+
+    with pytest.raises(mcsim.InputError, match="depends on that point alone"):
+        replay(use(rescaled) | {"methods": ["cross_validation"]})
+
+
+def test_default_weights_are_for_the_points_that_blocks_keep():
+    methods = {name: {"type": "resampling", "weights": name} for name in ("hold_out", "efron")}
+    penalties = replay(DENSITY | {"blocks": 3, "methods": methods, "metrics": ["penalty"]}).penalty
+    np.testing.assert_array_equal(*penalties)
+
+
+def test_the_threshold_of_slope_heuristics_need_not_be_whole():
+    methods = {str(value): {"type": "slope_heuristics", "threshold": value} for value in ("n / log(n) / 2", 7)}
+    np.testing.assert_array_equal(*replay(REGRESSION | {"methods": methods, "metrics": ["penalty"]}).penalty)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from mcsim.arrays import Array, Floats, Function
+from mcsim.data.curves import on_a_copy, require_pointwise
 from mcsim.data.designs import DesignLaw
 from mcsim.data.noise import standard_normal
 from mcsim.data.quadrature import WEIGHTS, integrate, nodes_of, panels
@@ -24,12 +25,13 @@ class Density:
     dimension = 1
 
     def __init__(self, function: Function, key: str = "density") -> None:
-        self._function, self._key, self._total = function, key, 1.0
+        self._function, self._key, self._total = on_a_copy(function), key, 1.0
         try:
             batches = list(panels(lambda x: self.density(x)[None], np.array([0.0, 1.0])))
         except InputError as error:
             error.key = key
             raise
+        require_pointwise(self.density, (np.arange(1024) + 0.5) / 1024, key)
         table = np.concatenate([np.vstack(batch) for batch in batches], axis=1)
         self._low, self._high, left, right = table[:, np.lexsort(table[1::-1])]
         below = np.cumulative_sum(left + right, include_initial=True)

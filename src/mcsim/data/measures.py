@@ -7,10 +7,11 @@ from functools import partial
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcsim.arrays import Array, Floats, Function
 from mcsim.data.designs import DesignLaw
-from mcsim.data.quadrature import Functions, integrate, integrate_boxes
+from mcsim.data.quadrature import PANELS, Functions, integrate, integrate_boxes
 from mcsim.errors import InputError
 from mcsim.lazy import lazy
 from mcsim.registry import Spec
@@ -45,8 +46,8 @@ class Measure(ABC):
         """The points (trials × n,) or (trials × n, d) of that many samples, one after the other."""
 
     @abstractmethod
-    def over_cells(self, functions: Functions, cells: Cells) -> Floats:
-        """E[f(X) 1{X ∈ cell}] (k, cells)."""
+    def over_cells(self, functions: Functions, cells: Cells, rounding: ArrayLike) -> Floats:
+        """E[f(X) 1{X ∈ cell}] (k, cells). What varies by no more than the `rounding` (k,) of f counts as smooth."""
 
     @abstractmethod
     def expectation(self, function: Function, sample: Floats) -> float:
@@ -87,10 +88,12 @@ class LawMeasure(Measure):
             return integrate_boxes(weighted, *np.repeat(_UNIT[:, None, None], self.dimension, axis=2))[:, 0]
         return np.asarray(weighted(self._spread).mean(axis=1))
 
-    def over_cells(self, functions: Functions, cells: Cells) -> Floats:
+    def over_cells(self, functions: Functions, cells: Cells, rounding: ArrayLike) -> Floats:
         low, high = cells.boxes
         weighted = partial(self._weighted, functions)
-        return integrate(weighted, np.append(low, 1)) if self.dimension == 1 else integrate_boxes(weighted, low, high)
+        if self.dimension > 1:
+            return integrate_boxes(weighted, low, high)
+        return integrate(weighted, np.append(low, 1), negligible=np.reshape(rounding, (-1, 1)) / PANELS)
 
     def expectation(self, function: Function, sample: Floats) -> float:
         weighted = partial(self._weighted, lambda x: function(x)[None])
@@ -128,7 +131,7 @@ class SampledMeasure(Measure):
     def total(self, functions: Functions) -> Floats:
         return np.asarray(functions(self._pool).mean(axis=1))
 
-    def over_cells(self, functions: Functions, cells: Cells) -> Floats:
+    def over_cells(self, functions: Functions, cells: Cells, rounding: ArrayLike) -> Floats:
         layers, count = cells.locate(self._pool[None])[0], len(cells.boxes[0])
         sums = [sum(np.bincount(layer, values, count) for layer in layers) for values in functions(self._pool)]
         return np.asarray(np.array(sums) / len(self._pool))

@@ -12,7 +12,7 @@ from mcsim.errors import InputError
 Functions = Callable[[Floats], Floats]
 """Maps points (m,) or (m, d) to the values (k, m) of k functions."""
 
-_PANELS = 2048  # To begin with. A feature narrower than about 1e-5 can fall between the nodes.
+PANELS = 2048  # To begin with. A feature narrower than about 1e-5 can fall between the nodes.
 _MOST_PANELS = 1 << 20
 _TOLERANCE = 1e-14  # For one panel, relative to the integral of the absolute value over all of them.
 _AT_ONCE = 1 << 18  # Points in one call of the functions.
@@ -41,7 +41,11 @@ def nodes_of(low: Floats, high: Floats, nodes: Floats = _NODES) -> Floats:
 
 
 def panels(
-    functions: Functions, edges: Floats, count: int = _PANELS, tolerance: float = _TOLERANCE, negligible: float = 0
+    functions: Functions,
+    edges: Floats,
+    count: int = PANELS,
+    tolerance: float = _TOLERANCE,
+    negligible: Floats | float = 0,
 ) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
     """Batches of panels on which the functions are smooth: their two ends, and the integrals (k, m) of their halves.
 
@@ -71,7 +75,11 @@ def panels(
 
 
 def integrate(
-    functions: Functions, edges: Floats, count: int = _PANELS, tolerance: float = _TOLERANCE, negligible: float = 0
+    functions: Functions,
+    edges: Floats,
+    count: int = PANELS,
+    tolerance: float = _TOLERANCE,
+    negligible: Floats | float = 0,
 ) -> Floats:
     """The integrals (k, len(edges) − 1) between sorted `edges`."""
     batches = list(panels(functions, edges, count, tolerance, negligible))

@@ -17,6 +17,7 @@ from mcsim.tasks.selection import METRICS, Families, SelectionBlock
 from mcsim.tasks.supervised import RandomDesign, Supervised
 
 _ROUNDING = 1e-12
+_SPACING = float(np.spacing(1.0))  # Near η = ½, the margin 2η − 1 is only this exact.
 
 
 class Classification(Supervised):
@@ -56,7 +57,7 @@ class Classification(Supervised):
         return np.array([np.maximum(margin, 0), np.maximum(-margin, 0), (1 - np.abs(margin)) / 2])
 
     def build_population(self) -> Population:
-        return Population(self.family.models, self.integrals(self._costs, self.family.models))
+        return Population(self.family.models, self.integrals(self._costs, self.family.models, _SPACING))
 
     def draw(self, number: int) -> Block:
         rng = self._data(number)
@@ -83,7 +84,7 @@ class Classification(Supervised):
         trials, points = np.nonzero(labels[:, 1:] != labels[:, :-1])
         switches = (result.x[trials, points] + result.x[trials, points + 1]) / 2
         cuts = Intervals([np.union1d(switches, [0, 1])], [1, 0])
-        below = np.cumulative_sum(self.integrals(self._costs, cuts)[:2], axis=1, include_initial=True)
+        below = np.cumulative_sum(self.integrals(self._costs, cuts, _SPACING)[:2], axis=1, include_initial=True)
         # The loss of the last label everywhere, corrected below each switch.
         before, at = labels[trials, points].astype(int), np.searchsorted(cuts.edges, switches)
         corrections = np.bincount(trials, below[before, at] - below[1 - before, at], len(labels))

@@ -7,6 +7,7 @@ import numpy as np
 
 from mcsim.arrays import Floats
 from mcsim.data import signals
+from mcsim.data.curves import require_moderate
 from mcsim.data.designs import DesignLaw
 from mcsim.data.noise import Noise, Sampler, build_noise
 from mcsim.errors import InputError
@@ -25,6 +26,7 @@ class Observations:
         with design.located():
             self.n, self.x = n, _points(design, n, seeds.stream("design", only=("n", "design"))())
         self.truth = self._signal(signal, design)
+        require_moderate(self.truth, self.x, "signal")
         if normalize:
             self.truth = self.truth / norm_of(float(np.mean(self.truth**2)))
         self._noise, self._noise_name = build_noise(noise, self.resources()), noise.component.name
@@ -71,11 +73,13 @@ class Observations:
             if noise.matrix.shape != (self.n, self.n):
                 rows, columns = noise.matrix.shape
                 raise InputError(f"has {rows:,} rows and {columns:,} columns, but n is {self.n:,}", key="covariance")
-            return as_covariance(noise.matrix, self.n), np.sqrt(np.abs(noise.matrix.diagonal()))
-        sd = np.array(noise.scale(self.x.copy()), dtype=float)
-        with np.errstate(over="ignore"):
-            independent = as_covariance(sd**2, self.n)
-        return Autoregressive(sd, noise.ar1) if noise.ar1 else independent, sd
+            sd = np.sqrt(np.abs(noise.matrix.diagonal()))
+        else:
+            sd = np.array(noise.scale(self.x.copy()), dtype=float)
+        require_moderate(sd, self.x, "noise", "the standard deviation")
+        if noise.ar1:
+            return Autoregressive(sd, noise.ar1), sd
+        return as_covariance(sd**2 if noise.matrix is None else noise.matrix, self.n), sd
 
     def draw(self, rng: np.random.Generator, trials: int) -> Floats:
         """y (trials, n)."""

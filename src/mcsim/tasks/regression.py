@@ -1,12 +1,14 @@
 """`task: regression`: estimate s from i.i.d. pairs with Y = s(X) + σ(X)ε (Arlot 2011)."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 from annotated_types import Ge
 
 from mcsim.arrays import Floats, Function
+from mcsim.data.curves import on_a_copy, require_moderate, require_pointwise
 from mcsim.data.noise import Noise, build_noise
 from mcsim.errors import InputError
 from mcsim.estimators.regression import Population, RegressogramFits, Regressograms
@@ -47,6 +49,9 @@ class Regression(Supervised):
         self.noise, self._noise_name = build_noise(noise, self.resources), noise.component.name
         self._norm, self._centre = 1.0, 0.0
         self._check_noise(noise)
+        if isinstance(law := self.noise, Noise) and not noise.builtin:  # Its scale is a user's signal.
+            self.noise = replace(law, sd=on_a_copy(law.sd), variance=law.variance and on_a_copy(law.variance))
+            require_pointwise(self.noise.scale, self.design.probes, "noise")
         if normalize or self.design.dimension == 1:  # On the line it is quick, and refuses what has no integral.
             mean_square = self.integrals(self._moments)[2, 0]
             self._norm = norm_of(mean_square) if normalize else 1.0
@@ -73,17 +78,22 @@ class Regression(Supervised):
     def _variance(self, x: Floats) -> Floats:
         """σ(x)². Where a user's noise does not declare it, `check` refuses all that would use it."""
         if isinstance(self.noise, Noise):
-            return self.noise.scale(x) ** 2
+            require_moderate(sd := self.noise.scale(x), x, "noise", "the standard deviation")
+            return sd**2
         declared = self.noise.covariance(x)
         return np.broadcast_to(0.0 if declared is None else declared, len(x))
 
     def _moments(self, x: Floats) -> Floats:
-        s = self.truth(x) - self._centre
+        require_moderate(s := self.truth(x), x, "signal")
+        s = s - self._centre
         return np.array([np.ones_like(s), s, s**2, self._variance(x)])
 
     def build_population(self) -> Population:
-        partitions, largest = self.family.models, float(self._variance(self.design.probes).max())
-        return Population(partitions, self.n, self.integrals(self._moments, partitions), self._centre, largest)
+        partitions, (_, s, _, variances) = self.family.models, self._moments(self.design.probes)
+        error = float(np.spacing(abs(self._centre)))  # Under a large offset, s less its centre is only this exact.
+        rounding = [0, error, error * (2 * np.abs(s).max() + error), 0]
+        integrals = self.integrals(self._moments, partitions, rounding)
+        return Population(partitions, self.n, integrals, self._centre, float(variances.max()))
 
     def check(self, method: Spec, metrics: Collection[str]) -> None:
         super().check(method, metrics)

@@ -2,7 +2,10 @@
 
 from typing import Annotated
 
+from numpy.typing import ArrayLike
+
 from mcsim.arrays import Floats
+from mcsim.data.curves import on_a_copy, require_pointwise
 from mcsim.data.measures import measure_of
 from mcsim.data.quadrature import Functions
 from mcsim.errors import InputError
@@ -24,8 +27,14 @@ class Supervised(Selection):
         self.design = measure_of(design, n, seeds.stream("design", only=("n", "design"))())
         self.resources = {"n": n, "dimension": self.design.dimension}
         self._signal = build(signal, self.resources)
+        if isinstance(signal, Spec) and not signal.builtin:
+            self._signal = on_a_copy(self._signal)
+            require_pointwise(self._values, self.design.probes, "signal")
 
     def truth(self, x: Floats) -> Floats:
+        return self._values(x)
+
+    def _values(self, x: Floats) -> Floats:
         try:
             return signal_values(self._signal, x)
         except InputError as error:
@@ -36,12 +45,12 @@ class Supervised(Selection):
         if not self.design.in_unit_cube:
             raise InputError("the family's bins cover [0, 1], and the design has points outside")
 
-    def integrals(self, functions: Functions, partitions: Partitions | None = None) -> Floats:
+    def integrals(self, functions: Functions, partitions: Partitions | None = None, rounding: ArrayLike = 0) -> Floats:
         """Expectations (k, cells) over the cells of the partitions, or (k, 1) over everything."""
         try:
-            return (
-                self.design.over_cells(functions, partitions) if partitions else self.design.total(functions)[:, None]
-            )
+            if partitions:
+                return self.design.over_cells(functions, partitions, rounding)
+            return self.design.total(functions)[:, None]
         except InputError as error:
             error.key = error.key or "signal"
             raise

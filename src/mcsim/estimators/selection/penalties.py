@@ -11,7 +11,7 @@ from mcsim.estimators.selection.fits import Fits
 from mcsim.estimators.selection.folds import split
 from mcsim.estimators.selection.models import ByPiece, Models
 from mcsim.estimators.selection.paths import path
-from mcsim.registry import AtMost, Count, NonNegative, method, penalty
+from mcsim.registry import AtMost, NonNegative, Positive, method, penalty
 
 TASKS = ("regression", "density", "classification")
 FoldCount = Annotated[int, Ge(2), AtMost("n")]
@@ -49,13 +49,15 @@ def vfold_penalty(fits: Fits, *, folds: FoldCount = 5) -> ByPiece:
     return ByPiece((folds - 1) / folds * fits.validate(folds)[1].values)
 
 
-def _check_threshold(models: Models, threshold: int | None) -> None:
+def _check_threshold(models: Models, threshold: float | None) -> None:
     if threshold is not None and threshold < (least := models.dimensions.min()):
-        raise InputError(f"is {threshold}, but the family's smallest model has the dimension {least}", key="threshold")
+        raise InputError(
+            f"is {threshold:g}, but the family's smallest model has the dimension {least}", key="threshold"
+        )
 
 
 @penalty(tasks=TASKS, batched=True, check=_check_threshold)
-def slope_heuristics(fits: Fits, *, threshold: Count | None = None) -> ByPiece:
+def slope_heuristics(fits: Fits, *, threshold: Positive | None = None) -> ByPiece:
     """2 K_min D/n (Arlot & Massart 2009), where m(K) minimises P_nγ + K·D/n.
 
     K_min is the K of the largest drop in the dimension of m(K), the last of equal ones; or with a `threshold`, the

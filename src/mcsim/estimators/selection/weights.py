@@ -153,8 +153,8 @@ class HoldOut(Weights):
 
 
 @weights
-def efron(n: int, *, m: Annotated[Count | None, AtMost("1000 * n"), Default("n")] = None) -> Weights:
-    """The bootstrap: m draws with replacement."""
+def efron(n: int, *, m: Annotated[Count | None, AtMost("1000 * n")] = None) -> Weights:
+    """The bootstrap: m draws with replacement, by default as many as there are points."""
     return Efron(n, _within("m", n if m is None else m, np.inf))
 
 
@@ -173,8 +173,8 @@ def rademacher(n: int, *, p: Annotated[float, Gt(0), Lt(1)] = 0.5) -> Weights:
 
 
 @weights
-def hold_out(n: int, *, q: Annotated[Count | None, Default("n // 2")] = None) -> Weights:
-    """A random subset of q points."""
+def hold_out(n: int, *, q: Count | None = None) -> Weights:
+    """A random subset of q points, by default half of them."""
     return HoldOut(n, _within("q", n // 2 if q is None else q, n))
 
 

@@ -4,7 +4,6 @@ An estimate of it has one value for each trial, and then its `trace` and `norm` 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +14,6 @@ from mcsim.estimators.smoothers.limits import require_memory, require_time
 from mcsim.estimators.smoothers.sharing import Sharing
 from mcsim.kernels import kernel
 from mcsim.lazy import lazy
-
-
-def chunks(count: int, size: float) -> Iterator[slice]:
-    """Cut `count` things of `size` values each into runs of about a million values."""
-    step = max(int(2**20 / max(size, 1)), 1)
-    return (slice(first, min(first + step, count)) for first in range(0, count, step))
 
 
 class Covariance(ABC, Sharing):

@@ -9,9 +9,8 @@ import numpy as np
 from mcsim.arrays import Floats
 from mcsim.errors import InputError
 from mcsim.estimators.members import Members
-from mcsim.estimators.smoothers.covariance import chunks
 from mcsim.estimators.smoothers.family import Family
-from mcsim.estimators.smoothers.limits import MOST_ENTRIES, require_memory, require_time
+from mcsim.estimators.smoothers.limits import MOST_ENTRIES, chunks, require_memory, require_time
 from mcsim.estimators.smoothers.operators import Operator, Operators, Triplets, require_room_for_fits
 from mcsim.kernels.panels import Panels
 from mcsim.lazy import lazy

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from mcsim.arrays import Bools, Floats
 from mcsim.errors import InputError
 from mcsim.estimators.members import Members
-from mcsim.estimators.smoothers.covariance import Correlated, Covariance, Diagonal, LowRank, Scalar, chunks
-from mcsim.estimators.smoothers.limits import MOST_ENTRIES, require_time
+from mcsim.estimators.smoothers.covariance import Correlated, Covariance, Diagonal, LowRank, Scalar
+from mcsim.estimators.smoothers.limits import MOST_ENTRIES, chunks, require_time
 from mcsim.estimators.smoothers.sharing import Sharing
 from mcsim.kernels.lanes import to_columns
 from mcsim.lazy import lazy

@@ -1,4 +1,6 @@
-"""How much a family may hold and compute before its first trial."""
+"""How much a family may hold and compute at once, or before its first trial."""
+
+from collections.abc import Iterator
 
 from mcsim.errors import InputError
 
@@ -21,3 +23,9 @@ def require_time(
         raise InputError(
             f"{what} would take {operations:.2g} operations to set up, and the limit is {most:.2g}. {remedy}", key=key
         )
+
+
+def chunks(count: int, size: float) -> Iterator[slice]:
+    """Cut `count` things of `size` values each into runs of about a million values."""
+    step = max(int(2**20 / max(size, 1)), 1)
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mcsim.arrays import Array, Floats, Ints
-from mcsim.estimators.smoothers.covariance import chunks
+from mcsim.estimators.smoothers.limits import chunks
 from mcsim.estimators.smoothers.points import rounding_of
 
 _FEW = 300  # Up to here all distances cost less than importing SciPy's tree.

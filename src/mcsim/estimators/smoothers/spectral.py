@@ -7,8 +7,9 @@ import numpy as np
 
 from mcsim.arrays import Floats, Ints
 from mcsim.estimators.members import Members
-from mcsim.estimators.smoothers.covariance import Correlated, Covariance, Scalar, chunks
+from mcsim.estimators.smoothers.covariance import Correlated, Covariance, Scalar
 from mcsim.estimators.smoothers.family import Family, Fits, leverage_scales
+from mcsim.estimators.smoothers.limits import chunks
 from mcsim.estimators.smoothers.operators import scaled_distances
 from mcsim.kernels import kernel
 from mcsim.kernels.lanes import WIDTH, constant, fetch, load, scratch, store, to_columns

@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcsim.arrays import Floats, Ints
-from mcsim.estimators.smoothers.covariance import chunks
 from mcsim.estimators.smoothers.family import Family
-from mcsim.estimators.smoothers.limits import require_memory, require_time
+from mcsim.estimators.smoothers.limits import chunks, require_memory, require_time
 from mcsim.estimators.smoothers.low_rank import gaussian_factor, gaussian_rank
 from mcsim.estimators.smoothers.operators import Operator, Operators, Triplets, require_room_for_fits
 from mcsim.estimators.smoothers.points import POWERS, Metric, as_points, choices, positive, rounding_of

@@ -38,8 +38,8 @@ def _bin_means(size):
 
 
 @cache
-def _inflation(n):
-    return selection.efron(n).inflation
+def _inflation(law, n):
+    return getattr(selection, law)(n).inflation
 
 
 @cache
@@ -47,8 +47,16 @@ def _delta(n, size):
     return selection.delta(n, 1 / size)
 
 
-def _bootstrap(trials, n):
-    return [_sums(RNG.integers(n, size=(trials, n)), n) for _ in range(RESAMPLES)]
+LAWS = {
+    "efron": lambda trials, n: _sums(RNG.integers(n, size=(trials, n)), n),
+    "poisson": lambda trials, n: RNG.poisson(1, (trials, n)),
+    "rademacher": lambda trials, n: 2.0 * RNG.integers(2, size=(trials, n)),
+    "hold_out": lambda trials, n: RNG.permuted(np.tile([0.0, 2.0], (trials, n // 2)), axis=1),
+}
+
+
+def _bootstrap(trials, n, law="efron"):
+    return [LAWS[law](trials, n) for _ in range(RESAMPLES)]
 
 
 def _fold_criterion(method, held_out, everywhere, risk, n):
@@ -80,7 +88,7 @@ def _chosen_losses(method, criteria, losses):
 
 
 @np.errstate(all="ignore")
-def _regression(method, n, trials):
+def _regression(method, n, trials, law="efron", sizes=None):
     x = RNG.random((trials, n))
     y = _signal(x) + RNG.standard_normal(x.shape)
     squares, criteria, losses = y**2, [], []
@@ -88,8 +96,8 @@ def _regression(method, n, trials):
         fine = (x * (n // 2)).astype(int)
         count, total = _sums(fine, n // 2), _sums(fine, n // 2, y)
         variance = (squares.sum(axis=1) - (total**2 / np.maximum(count, 1)).sum(axis=1)) / (n - (count > 0).sum(axis=1))
-    resamples = _bootstrap(trials, n) if method == "simulated" else []
-    for size in _sizes(n):
+    resamples = _bootstrap(trials, n, law) if method == "simulated" else []
+    for size in sizes or _sizes(n):
         bins, (level, square, _) = (x * size).astype(int), _bin_means(size)
         count, total = _sums(bins, size), _sums(bins, size, y)
         mean = np.where(count < 2, np.nan, total / count)
@@ -102,7 +110,8 @@ def _regression(method, n, trials):
         elif method == "expected_ideal":
             criterion += (2 + _delta(n, size)) * (1 + square - level**2).sum() / n
         elif method == "resampling":
-            criterion += (_inflation(n)[count] * (_sums(bins, size, squares) - total * mean) / (count - 1)).sum(1) / n
+            residual_sums = _sums(bins, size, squares) - total * mean
+            criterion += (_inflation(law, n)[count] * residual_sums / (count - 1)).sum(axis=1) / n
         elif method == "leave_one_out":
             criterion = ((_sums(bins, size, squares) - total * mean) * (count / (count - 1)) ** 2).sum(axis=1) / n
         elif method == "simulated":
@@ -121,18 +130,31 @@ def _regression(method, n, trials):
     return _chosen_losses(method, criteria, losses)
 
 
+def _basis(name, k, x):
+    """The function at position k."""
+    if k == 0:
+        return np.ones_like(x)
+    if name == "haar":
+        level = 1 << (k.bit_length() - 1)
+        u = x * level - (k - level)
+        return np.sqrt(level) * np.where((u >= 0) & (u < 1), np.sign(0.5 - u), 0)
+    if name == "cosine":
+        return np.sqrt(2) * np.cos(np.pi * k * x)
+    return np.sqrt(2) * (np.cos if k % 2 else np.sin)(2 * np.pi * ((k + 1) // 2) * x)
+
+
 @cache
-def _cosine_coefficients(size):
-    return np.array([1] + [np.sqrt(2) * np.mean(2 * GRID * np.cos(np.pi * k * GRID)) for k in range(1, size)])
+def _coefficients(name, size):
+    return np.array([np.mean(2 * GRID * _basis(name, k, GRID)) for k in range(size)])
 
 
 def _density(method, n, trials):
     """The density is 2x."""
     x, criteria, losses = np.sqrt(RNG.random((trials, n))), [], []
-    if method == "projection":
-        true = _cosine_coefficients(max(_sizes(n)))
+    if method in ("cosine", "fourier", "haar"):
+        true = _coefficients(method, max(_sizes(n)))
         for k in range(len(true)):
-            psi = np.cos(np.pi * k * x) * np.sqrt(2 if k else 1)
+            psi = _basis(method, k, x)
             mean = psi.mean(axis=1)
             criteria.append(2 / n * psi.var(axis=1, ddof=1) - mean**2)
             losses.append(mean**2 - 2 * mean * true[k])
@@ -227,6 +249,10 @@ def _variance(method, n, trials):
     data = RNG.standard_normal((trials, n))
     if method == "resampled_variance":
         return data.var(axis=1)
+    if method == "sample_variance":
+        return data.var(axis=1, ddof=1)
+    if method == "scaled_mean_error":
+        return n * data.mean(axis=1) ** 2
     centred = data - data.mean(axis=1, keepdims=True)
     return n * np.mean([(w * centred).mean(axis=1) ** 2 for w in _bootstrap(trials, n)], axis=0)
 
@@ -249,11 +275,20 @@ def _cases(n):
         yield case(study, name, _regression)
     for name in "slope_heuristics", "best_constant", "best_dimension":
         yield case(study, name, _regression)
+    for law in "poisson", "rademacher", "hold_out":
+        for name, resamples in ("resampling", None), ("simulated", RESAMPLES):
+            methods = [{"type": "resampling", "weights": law, "resamples": resamples}]
+            numpy_version = partial(_regression, name, n, law=law)
+            yield f"regression {name} {law}, n = {n}", study | {"methods": methods}, numpy_version
+    dyadic = study | {"family": {"type": "regressogram", "partition": "dyadic"}, "methods": ["mallows"]}
+    sizes = [2**power for power in range((n // 2).bit_length())]
+    yield f"regression dyadic, n = {n}", dyadic, partial(_regression, "mallows", n, sizes=sizes)
 
     study = {"task": "density", "n": n, "density": "x"}
     for name in "resampling", "simulated", "cross_validation":
         yield case(study, name, _density)
-    yield case(study | {"family": "projection"}, "projection", _density, "resampling")
+    for basis in "cosine", "fourier", "haar":
+        yield case(study | {"family": {"type": "projection", "basis": basis}}, basis, _density, "resampling")
     yield case(study | {"ar1": 0.6, "blocks": 10}, "block_resampling", _density)
 
     study = {"task": "classification", "n": n, "signal": _FORMULA}
@@ -265,7 +300,8 @@ def _cases(n):
     yield case(study | {"metrics": ["loss"]}, "plug_in", lambda _, n, trials: _plug_in(n, trials), plug_in)
 
     study = {"task": "custom", "generate": {"type": "iid_sample", "size": n}}
-    yield case(study, "resampled_variance", _variance)
+    for name in "resampled_variance", "sample_variance", "scaled_mean_error":
+        yield case(study, name, _variance)
     yield case(study, "simulated variance", _variance, {"type": "resampled_variance", "resamples": RESAMPLES})
 
 

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from mcsim import InputError
 from mcsim.estimators.selection import delta, resampled_variance
+from mcsim.scenario import read_scenario
 
 from support.trials import assert_mean, trials_of
 
@@ -33,3 +35,17 @@ def test_the_estimate_is_over_concentrated_as_the_lecture_says():
     for label, variance in {"W": 5 / N + 2 / (N * (N - 1)), "imitated": 2 + 3 / N}.items():
         assert_mean(values[label]["estimate"] / 4, 1)
         assert_mean((values[label]["estimate"] / 4 - 1) ** 2, variance)
+
+
+@pytest.mark.parametrize(
+    ("size", "method", "message"),
+    [
+        (10, {"type": "resampled_variance", "weights": "hold_out", "q": 10}, r"\.q: must be above 0 and below 10"),
+        (1, "resampled_variance", "at least 2 numbers"),
+        (1, "sample_variance", "at least 2 numbers"),
+    ],
+)
+def test_a_sample_that_is_too_small_is_refused_before_the_run(size, method, message):
+    study = {"task": "custom", "generate": {"type": "iid_sample", "size": size}, "methods": [method]}
+    with pytest.raises(InputError, match=message):
+        read_scenario({"trials": 1, "studies": {"s": study}})

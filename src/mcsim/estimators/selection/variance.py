@@ -35,8 +35,19 @@ def _given(weights: str, m: int | None, mu: float | None, p: float | None, q: in
     return given
 
 
-def _check(weights: str, m: int | None, mu: float | None, p: float | None, q: int | None) -> None:
-    _given(weights, m, mu, p, q)
+def _check_size(sample_size: int | None) -> None:
+    """The size is known before the run only for a built-in generator."""
+    if sample_size == 1:
+        raise InputError("a variance needs samples of at least 2 numbers, and the generator's `size` is 1")
+
+
+def _check(
+    sample_size: int | None, weights: str, m: int | None, mu: float | None, p: float | None, q: int | None
+) -> None:
+    _check_size(sample_size)
+    given = _given(weights, m, mu, p, q)
+    if sample_size:
+        _law(weights, sample_size, **given)
 
 
 @method(tasks=("custom",), batched=True, check=_check)
@@ -69,7 +80,7 @@ def resampled_variance(
     return _like(data, estimates / law.variance_factor if rescale else estimates)
 
 
-@method(tasks=("custom",), batched=True)
+@method(tasks=("custom",), batched=True, check=_check_size)
 def sample_variance(data: ArrayLike) -> Floats:
     """The unbiased estimate σ̂² = Σ (ξ_i − mean)²/(n − 1)."""
     return _like(data, _variances(_samples(data)))

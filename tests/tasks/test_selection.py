@@ -48,7 +48,11 @@ def sorted_beta(rng, n):
 
 @mcsim.design
 def triangular(*, height: float):
-    return SimpleNamespace(dimension=1, draw=lambda rng, count: rng.beta(2, 1, count), density=lambda x: height * x)
+    def density(x):
+        x *= height  # This must reach no other function of the points.
+        return x
+
+    return SimpleNamespace(dimension=1, draw=lambda rng, count: rng.beta(2, 1, count), density=density)
 
 
 @mcsim.design

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcsim.arrays import Array, Floats, Function
+from mcsim.data.curves import on_a_copy
 from mcsim.data.designs import DesignLaw
 from mcsim.data.quadrature import PANELS, Functions, integrate, integrate_boxes
 from mcsim.errors import InputError
@@ -58,7 +59,7 @@ class LawMeasure(Measure):
     """Expectations are integrals against the law's density."""
 
     def __init__(self, law: DesignLaw) -> None:
-        self.law, self.dimension = law, law.dimension
+        self.law, self.dimension, self._density = law, law.dimension, on_a_copy(law.density)
 
     @lazy
     def probes(self) -> Floats:
@@ -68,7 +69,7 @@ class LawMeasure(Measure):
             points = np.clip(grid[:, 0] if self.dimension == 1 else grid, 1e-18, np.nextafter(1, 0))
         else:
             points = self._spread[: 1 << 14]
-        return np.asarray(points[self.law.density(points) > 0])
+        return np.asarray(points[self._density(points) > 0])
 
     @lazy
     def _spread(self) -> Floats:
@@ -103,7 +104,7 @@ class LawMeasure(Measure):
 
     def _weighted(self, functions: Functions, x: Floats) -> Floats:
         """The functions times the density. They need have no value where that is zero."""
-        density = self.law.density(x)
+        density = self._density(x)
         if not density.all() and len(self.probes):
             x = x.copy()
             x[density == 0] = self.probes[0]

@@ -30,7 +30,7 @@ def asked(study: Study, stored: xr.Dataset) -> xr.Dataset:
 def _returned(part: xr.Dataset) -> set[str]:
     """The stored metrics that the methods return, as opposed to those that an earlier scenario listed."""
     records = (Record.loads(text) for text in set(part["records"].values.ravel().tolist()) if text)
-    return {name for record in records for name in record.metrics.keys() - record.metric_definitions} - {SECONDS.name}
+    return {name for record in records for name in record.returned} - {SECONDS.name}
 
 
 def _indexer(positions: list[int]) -> slice | list[int]:

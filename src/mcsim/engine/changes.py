@@ -116,7 +116,9 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "")
         if key == "(code)":
             before, after = before or {}, after or {}
             yield from (
-                f"the code of {name} has changed" for name in before if after.get(name, before[name]) != before[name]
+                f"the code of {name} has changed, or code that it uses"
+                for name in before
+                if after.get(name, before[name]) != before[name]
             )
         elif isinstance(before, dict) and isinstance(after, dict) and before.get("type") == after.get("type"):
             yield from _differences(before, after, f"{path}{key}.")
@@ -145,5 +147,5 @@ def refuse(changes: Mapping[str, list[Change]], factors: Mapping[str, list[str]]
             lines.append(f"  {study}: {what}" + (f" (at {first}{others})" if first else ""))
     if len(lines) > _MOST_SHOWN:
         lines[_MOST_SHOWN:] = [f"  and {len(lines) - _MOST_SHOWN} more changes"]
-    remedy = "Undo the change, choose another --out, or replace the affected results with --redo."
+    remedy = "Undo the change, choose another --out, or replace the affected results with --redo (`redo=True`)."
     return ChangedDefinition("\n".join(["the store holds results of another definition:", *lines, remedy]))

@@ -83,7 +83,9 @@ class Address:
             try:
                 version = json.loads(files.cat_file(f"{self.path}/zarr.json"))["attributes"][FORMAT_KEY]
             except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
-                raise InputError(f"{self} is not an mcsim store, and is left as it is. Name another place") from None
+                raise InputError(
+                    f"{self} is not an mcsim store (a folder such as outputs/x.zarr), and is left alone"
+                ) from None
         if version != FORMAT:
             raise InputError(f"{self} has store format {version}, and this mcsim reads format {FORMAT}. Upgrade mcsim")
         return True

@@ -153,3 +153,8 @@ def test_a_bare_number_for_an_estimand_is_its_estimate(mixed):
     bias = mcsim.summarize(results, statistic="bias")
     assert bias.value.to_numpy().reshape(2, 2) == pytest.approx(values.mean(axis=2) - [[1], [2]])
     assert "mean slope" not in mcsim.tabulate(results)
+
+
+def test_a_statistic_given_as_the_metric_is_explained():
+    with pytest.raises(mcsim.InputError, match="coverage is a statistic"):
+        mcsim.summarize(study({"lower": np.ones((1, 1, 3))}), metric="coverage")

@@ -118,6 +118,13 @@ def statistic_named(name: str) -> Statistic:
     return STATISTICS[name]
 
 
+def unknown_metric(name: str, metrics: Collection[str]) -> str:
+    """The message for a name that is none of the `metrics`."""
+    if name in STATISTICS:
+        return f"{name} is a statistic, and no metric here. Give it as the statistic."
+    return unknown("metric", name, metrics)
+
+
 def measure(metric: str, name: str, stored: Collection[str], *, exact: bool = False) -> Measure | None:
     """The statistic of that metric, or None if it does not apply to it among these `stored` variables."""
     statistic = statistic_named(name)

@@ -10,9 +10,9 @@ import pandas as pd
 
 from mcsim.analysis.comparing import Reference, Versus, compare, comparisons, reference_in, split_comparison
 from mcsim.analysis.measuring import Figures, figures_of, measures
-from mcsim.analysis.statistics import statistic_named
+from mcsim.analysis.statistics import statistic_named, unknown_metric
 from mcsim.analysis.view import ESTIMATOR, MODEL, View
-from mcsim.errors import InputError, unknown
+from mcsim.errors import InputError
 
 FIGURE_COLUMNS = {"metric": object, "statistic": object, "value": float, "mcse": float, "trials": int, "failed": int}
 
@@ -30,7 +30,7 @@ class Question:
         stored = [metric for view in views for metric in (*view.metrics, *view.derived)]
         for metric in self.metrics:
             if metric not in stored:
-                raise InputError(unknown("metric", metric, dict.fromkeys(stored)))
+                raise InputError(unknown_metric(metric, stored))
         chosen: list[tuple[View, Reference | None]] = []
         errors = []
         for view in views:

@@ -13,12 +13,12 @@ import xarray as xr
 
 from mcsim.analysis.labels import printable
 from mcsim.analysis.measuring import Figures, figures_of, measures
-from mcsim.analysis.statistics import Measure, measure, statistic_named
+from mcsim.analysis.statistics import Measure, measure, statistic_named, unknown_metric
 from mcsim.analysis.view import ESTIMATOR, View, aliases
 from mcsim.api.asked import asked
 from mcsim.engine.progress import Reporter
 from mcsim.engine.session import Session
-from mcsim.errors import InputError, unknown
+from mcsim.errors import InputError
 from mcsim.scenario import Cell, Scenario, Study
 from mcsim.scenario.precision import Target
 from mcsim.store import DONE, Address
@@ -82,7 +82,7 @@ def _pilot(session: Session, studies: Sequence[Study], address: Address) -> None
         # A method that has not succeeded yet may be the one that returns it.
         if missed and (stored["status"].isel(trial=slice(_PILOT)) == DONE).any([*study.factors, "trial"]).all():
             error = _inapplicable(missed[0], view.metrics)
-            raise InputError(f"{error.message} List under `metrics` one that only some trials return.", error.where)
+            raise InputError(f"{error.message} If only some trials return it, list it under `metrics`.", error.where)
 
 
 class _Ladder:
@@ -183,7 +183,7 @@ def _distinct_targets(study: Study) -> list[Target]:
 
 def _inapplicable(target: Target, metrics: Collection[str]) -> InputError:
     if target.metric and target.metric not in metrics:
-        return InputError(unknown("metric of this study", target.metric, metrics), target.places["metric"])
+        return InputError(unknown_metric(target.metric, metrics), target.places["metric"])
     needs = " and ".join(statistic_named(target.statistic).needs)
     problem = f"{target.statistic} does not apply to {target.metric or 'any metric of this study'}"
     return InputError(f"{problem}." + f" It needs {needs}." * bool(needs), target.places["statistic"])

@@ -1,9 +1,10 @@
 """`task: custom`: a generator draws any data, and the numbers that each method returns are its metrics."""
 
 import math
+import sys
 import warnings
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -139,7 +140,12 @@ class Custom(Task):
     def _first_with_truth(self) -> Any:
         """The first block, if the generator names `Draw` itself. No other is worth running before the trials."""
         if "Draw" in getattr(getattr(self._generator.function, "__code__", None), "co_names", ()):
-            with borrowed_global_state(), Listener().listening(), suppress(Exception):
+            with (
+                borrowed_global_state(),
+                Listener().listening(),
+                redirect_stdout(sys.stderr),
+                suppress(Exception, SystemExit),
+            ):
                 return Draws(self)(0)
         return None
 

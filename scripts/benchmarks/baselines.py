@@ -55,6 +55,9 @@ class Regressograms:
         low, high = (np.concatenate([piece[part] for piece in pieces]) for part in (np.s_[:-1], np.s_[1:]))
         self.edges, self.mass = np.unique(np.r_[low, high]), high - low
         self.low, self.high = np.searchsorted(self.edges, low), np.searchsorted(self.edges, high)
+        # In place of a binary search: steps so small that none holds two edges.
+        steps = 1 << int(np.ceil(-np.log2(np.diff(self.edges).min())))
+        self.guide = np.searchsorted(self.edges, np.arange(steps) / steps, "right")
         self.dimensions = np.array([len(piece) - 1 for piece in pieces])
         self.starts = np.r_[0, self.dimensions.cumsum()[:-1]]
         self.levels = (np.cos(np.pi * low) - np.cos(np.pi * high)) / (np.pi * self.mass)
@@ -89,7 +92,9 @@ class Regressograms:
         def pieces(bins: np.ndarray) -> np.ndarray:
             return np.add.reduceat(bins, self.starts, axis=1)
 
-        sums = tally(self.edges.searchsorted(x, "right"), len(self.edges), None, y.ravel(), y.ravel() ** 2)
+        intervals = self.guide[(x * len(self.guide)).astype(np.intp)]
+        intervals += x >= self.edges[intervals]
+        sums = tally(intervals, len(self.edges), None, y.ravel(), y.ravel() ** 2)
         counts, totals, squares = (
             run[:, self.high] - run[:, self.low] for run in (part.cumsum(axis=1) for part in sums)
         )
@@ -100,7 +105,7 @@ class Regressograms:
         barrier = np.where(np.minimum.reduceat(counts, self.starts, axis=1) >= 2, 0, np.inf)
         loss, risk = pieces(self.bias + self.mass * (means - self.levels) ** 2), pieces(residuals) / n + barrier
         penalties = [np.outer(variance, 2 * self.dimensions / n), self.ideal]
-        penalties += [pieces(table.take(counts) * residuals) for table in self.coefficients]
+        penalties += [pieces(table[counts] * residuals) for table in self.coefficients]
         criteria = np.array(
             [*(risk + factor * penalty for factor in (1, 1.25) for penalty in penalties), loss + barrier]
         )
@@ -114,7 +119,7 @@ def regressogram_share(n: int, trials: int, seed: int) -> tuple[np.ndarray, floa
     """The twelve oracle ratios, and the seconds that they took after setting up."""
     study, rng = Regressograms(n), np.random.Generator(np.random.SFC64(seed))
     began = time.perf_counter()
-    means = np.hstack([study.losses(rng, min(250, trials - first)) for first in range(0, trials, 250)]).mean(axis=1)
+    means = np.hstack([study.losses(rng, min(500, trials - first)) for first in range(0, trials, 500)]).mean(axis=1)
     return means[:-1] / means[-1], time.perf_counter() - began
 
 

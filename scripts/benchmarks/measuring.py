@@ -21,7 +21,10 @@ REPEATS = 3
 
 @dataclass(frozen=True)
 class Measured:
-    """A command's `seconds` from start to exit, and the seconds that it says it spent `running` trials."""
+    """A command's `seconds` from start to exit, and the seconds that it says it spent `running` trials.
+
+    `megabytes` is the peak of its resident memory plus what its child processes do not share with it.
+    """
 
     seconds: float
     running: float
@@ -31,12 +34,16 @@ class Measured:
 def command(*arguments: object, environment: Mapping[str, str] | None = None) -> Measured:
     """Run `python -m mcsim` in the working directory."""
     with Path("errors.txt").open("w+") as errors:
-        began, peak = time.perf_counter(), 0
+        began = sampled = time.perf_counter()
+        peak = own = 0
         words = [sys.executable, "-m", "mcsim", *map(str, arguments)]
         process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=errors, env=environment)
         while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, process.memory_info().rss)
+            with suppress(psutil.Error):
+                if time.perf_counter() > sampled + 0.1:
+                    sampled, family = time.perf_counter(), process.children(recursive=True)
+                    own = sum(child.memory_full_info().uss for child in family)
+                peak = max(peak, process.memory_info().rss + own)
             time.sleep(0.005)
         seconds = time.perf_counter() - began
         errors.seek(0)

@@ -8,6 +8,8 @@ import pytest
 import xarray as xr
 
 import mcsim
+from mcsim.engine import sandbox
+from mcsim.engine.dispatch import Dispatcher
 
 from support.commands import invoke
 from support.paths import SCENARIOS
@@ -158,3 +160,12 @@ def test_slow_trials_of_one_cell_spread_over_all_workers(run, tmp_path):
     log = tmp_path / "log"
     run(write_scenario(tmp_path, 12, methods=[{"type": "shrink", "pause": 0.3, "log": str(log)}]))
     assert len(set(log.read_text().split())) == 2
+
+
+def test_built_ins_give_equal_bits_in_the_processes_of_a_long_run(run, tables, tmp_path, monkeypatch):
+    sent, simulate = [], sandbox.simulate
+    monkeypatch.setattr(sandbox, "simulate", lambda *arguments: sent.append(1) or simulate(*arguments))
+    monkeypatch.setattr(Dispatcher, "_judge_length", lambda self, share: setattr(self, "_apart", True))
+    run(TABLES)
+    assert sent
+    assert_same_bits(tmp_path / "store.zarr", tables)

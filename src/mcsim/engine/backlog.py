@@ -20,7 +20,12 @@ class Backlog:
         self._open = OrderedDict.fromkeys(lines)
         self._costs: dict[tuple[str, bool], float] = {}
         self.total = self._unsent = sum(demand.todo.count for line in self._open for demand in line.demands.values())
-        self.done = 0
+        self._done = 0
+
+    @property
+    def share(self) -> float:
+        """How much of the work is done, from 0 to 1."""
+        return min(self._done / self.total, 1)
 
     def take(self, seconds: float, threads: int) -> Batch:
         """Up to about `seconds` of work, and less near the end, so that all threads finish together.
@@ -51,7 +56,7 @@ class Backlog:
             if position < len(outcomes):
                 ran = line.accept(piece, outcomes[position])
                 self._costs[line.study.name, line.batched] = line.cost or 0
-                self.done += ran.count * methods
+                self._done += ran.count * methods
                 left -= ran
             line.give_back(piece, left)
             self._unsent += left.count * methods

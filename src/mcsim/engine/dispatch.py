@@ -23,9 +23,14 @@ from mcsim.tasks.simulation import Piece
 T = TypeVar("T")
 
 _MOST_KILLS = 3  # In a row with no result between. Dask reports one after a task has lost four workers.
+_LONG_RUN = 4  # Seconds still to go, times the threads of a worker, at which processes repay their start.
 
 
 class Source(Protocol[T]):
+    @property
+    def share(self) -> float:
+        """How much of the work is done, from 0 to 1."""
+
     def take(self, seconds: float, threads: int) -> list[tuple[T, Piece]]:
         """The pieces of the next task, or none for now."""
 
@@ -39,14 +44,21 @@ class Dispatcher:
         self._patience, self._reporter = patience, reporter
         self._executor = self._client.get_executor(pure=False)
         self._run, self._sandboxed = uuid.uuid4().hex, False
-        self._threads = sum(self._client.nthreads().values())
+        self._workers: dict[str, int] = self._client.nthreads()
+        self._mark: tuple[float, float] | None = None
+        self._apart = False
         self._census: Future[dict[str, int]] | None = None
         self._counted = self._staffed = self._told = time.monotonic()
         self._kills = 0
 
+    @property
+    def _threads(self) -> int:
+        return sum(self._workers.values())
+
     def drain(self, source: Source[T], tick: Callable[[], None]) -> None:
         """Compute all that the source gives. `tick` is called ten times a second or more, and may raise to stop."""
         flying: dict[Future[list[Outcome]], list[tuple[T, Piece]]] = {}
+        self._mark = None
         try:
             while True:
                 threads = max(self._threads, 1)
@@ -61,6 +73,7 @@ class Dispatcher:
                     source.settle(flying.pop(future), self._outcomes(future))
                 tick()
                 self._count_threads()
+                self._judge_length(source.share)
         finally:
             for future in flying:
                 future.cancel()
@@ -80,8 +93,8 @@ class Dispatcher:
 
     def _submit(self, pieces: list[Piece], seconds: float) -> "Future[list[Outcome]]":
         self._check_scheduler()
-        parcels = [Parcel.of(piece) for piece in pieces]
-        self._sandboxed |= not all(parcel.builtin for parcel in parcels)
+        parcels = [Parcel.of(piece, apart=self._apart) for piece in pieces]
+        self._sandboxed |= any(parcel.apart for parcel in parcels)
         future: Future[list[Outcome]] = self._executor.submit(
             work, pickle.dumps(parcels), numerical_versions(), seconds, self._run
         )
@@ -106,6 +119,19 @@ class Dispatcher:
         self._kills = 0
         return outcomes
 
+    def _judge_length(self, share: float) -> None:
+        """Built-ins start in threads, which are there at once. A long run moves them to processes.
+
+        Kernels release the GIL, but the Python between them costs two threads a fifth of their time, and more
+        threads more. The pace is measured from the first result on, which leaves out loading the kernels.
+        """
+        now, threads = time.monotonic(), max(self._workers.values(), default=0)
+        if share and self._mark is None:
+            self._mark = now, share
+        elif self._mark and now > self._mark[0] + 0.3 and share > self._mark[1]:
+            left = (1 - share) * (now - self._mark[0]) / (share - self._mark[1])
+            self._apart |= threads > 1 and left * threads > _LONG_RUN
+
     def _check_scheduler(self) -> None:
         if self._client.status != "running":
             raise RunError("the scheduler is gone")
@@ -115,7 +141,7 @@ class Dispatcher:
         now = time.monotonic()
         self._check_scheduler()
         if self._census and self._census.done() and not self._census.exception():
-            self._threads = sum(self._census.result().values())
+            self._workers = self._census.result()
         if now < self._counted + 0.5:
             return
         self._counted = now

@@ -18,7 +18,7 @@ from mcsim.tasks.digest import agree
 from mcsim.tasks.outcomes import Cause, Outcome, Result
 from mcsim.tasks.simulation import Piece
 
-_MOST_VALUES = 1 << 21  # In one piece's outcome.
+_MOST_VALUES = 1 << 20  # In one piece's outcome.
 
 
 @dataclass(eq=False)

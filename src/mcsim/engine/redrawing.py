@@ -15,6 +15,8 @@ from mcsim.tasks.simulation import Piece
 class Redraws:
     """A source of work for the dispatcher: one piece without trials for each setup."""
 
+    share = 0.0  # They are never worth starting processes for.
+
     def __init__(self, pieces: dict[str, Piece]) -> None:
         self._waiting = list(pieces.items())
         self.digests: dict[str, list[float] | Cause | None] = {}

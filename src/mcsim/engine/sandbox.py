@@ -3,6 +3,7 @@
 So it has a GIL and a global random state to itself, a crash takes no worker down, and a `timeout` can end it.
 When a process dies, the piece is run again with each step announced beforehand. If it dies again, that step is
 what failed; if not, something else killed it and no trial is blamed.
+The built-ins of a long run go there too, for the GIL alone.
 """
 
 import os
@@ -119,7 +120,7 @@ def simulate(run: str, piece: bytes, seconds: float) -> Outcome:
             suspicious = True
             continue
         if last is None:
-            raise RunError(f"the process for users' code {ending} before its first trial. Its messages are above")
+            raise RunError(f"a worker's process {ending} before its first trial. Its messages are above")
         cause = (
             Cause("Timeout: the method ran past its timeout")
             if timed_out

@@ -99,7 +99,7 @@ class Session:
 
     def _compute(self, backlog: Backlog, lines: Sequence[Line]) -> None:
         def tick() -> None:
-            self._reporter.update(backlog.done / backlog.total)
+            self._reporter.update(backlog.share)
             if self._store.full or time.monotonic() > self._saved + _SAVE_EVERY:
                 self._store.flush()
                 self._saved = time.monotonic()

@@ -1,4 +1,4 @@
-"""What runs on a Dask worker: built-in code in the worker's thread, and users' code in that thread's sandbox."""
+"""What runs on a Dask worker: pieces, in the worker's thread or in that thread's sandbox."""
 
 import pickle
 import socket
@@ -16,21 +16,24 @@ from mcsim.tasks.simulation import Piece, simulate
 
 @dataclass(frozen=True)
 class Parcel:
-    """A piece as bytes, so that neither the scheduler nor the worker imports users' code."""
+    """A piece as bytes, so that neither the scheduler nor the worker imports users' code.
+
+    Users' code always runs `apart`, in a process of its own.
+    """
 
     content: bytes
-    builtin: bool
+    apart: bool
 
     @classmethod
-    def of(cls, piece: Piece) -> "Parcel":
+    def of(cls, piece: Piece, *, apart: bool = False) -> "Parcel":
         builtin = piece.builtin
-        return cls(pickle.dumps(piece) if builtin else portable.dumps(piece), builtin)
+        return cls(pickle.dumps(piece) if builtin else portable.dumps(piece), apart or not builtin)
 
     def run(self, run: str, seconds: float) -> Outcome:
         """Simulate what can be begun in that many seconds."""
-        if self.builtin:
-            return simulate(pickle.loads(self.content), time.perf_counter() + seconds)
-        return sandbox.simulate(run, self.content, seconds)
+        if self.apart:
+            return sandbox.simulate(run, self.content, seconds)
+        return simulate(pickle.loads(self.content), time.perf_counter() + seconds)
 
 
 def work(content: bytes, versions: Mapping[str, str], seconds: float, run: str) -> list[Outcome]:

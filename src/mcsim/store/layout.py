@@ -21,7 +21,8 @@ RECORDS = {True: "shared_records", False: "records"}
 _UNWRITTEN = np.float64("nan").view(np.uint64)
 _COMPUTED_NAN = (_UNWRITTEN | np.uint64(1)).view(np.float64)
 
-_CELL_GROUPS = 64  # So that a grid of many small cells does not leave a file for each.
+_GROUPS = 64  # Of cells and methods that share chunks, so that a grid of small cells does not leave a file for each.
+_LONGEST_CHUNK = 1 << 17  # In trials. One that is still filling is rewritten at each save.
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 15, 1 << 18  # In values. The first keeps a pilot's chunks good as it grows.
 
 
@@ -53,8 +54,8 @@ def tiles(shape: Sequence[int], chunks: Sequence[int]) -> Iterator[tuple[slice, 
     return itertools.product(*axes)
 
 
-def cell_chunks(sizes: Sequence[int], cells: int) -> list[int]:
-    """A chunk of about that many cells that are neighbours in the grid's order."""
+def _neighbours(sizes: Sequence[int], cells: int) -> list[int]:
+    """The shape of about that many cells of a grid that are neighbours in its order."""
     chunks = []
     for size in reversed(sizes):
         chunks.append(min(size, cells))
@@ -65,25 +66,28 @@ def cell_chunks(sizes: Sequence[int], cells: int) -> list[int]:
 def _chunks(dims: Sequence[str], sizes: Mapping[str, int], factors: Sequence[str], *, is_coordinate: bool) -> list[int]:
     if is_coordinate:
         return [4096]
-    grid = [sizes[factor] for factor in factors]
-    inner = {"estimator": min(sizes["estimator"], 16), "model": min(max(sizes["model"], 1), 4096)}
-    cells = -(-math.prod(grid) // _CELL_GROUPS) if "trial" in dims else 256
-    chunk = dict(zip(factors, cell_chunks(grid, cells), strict=True)) | {d: inner[d] for d in dims if d in inner}
+    slots = [*factors, "estimator"] if "estimator" in dims else factors
+    grid = [sizes[dim] for dim in slots]
+    together = -(-math.prod(grid) // _GROUPS) if "trial" in dims else 1024
+    chunk = dict(zip(slots, _neighbours(grid, together), strict=True))
+    chunk |= {"model": min(max(sizes["model"], 1), 4096)} if "model" in dims else {}
     across = math.prod(chunk.values())
     # Powers of two, so that the chunks of all variables nest along the trials.
     wanted = 1 << (max(sizes["trial"], _SMALLEST_CHUNK // across, 1) - 1).bit_length()
-    chunk["trial"] = min(wanted, 1 << max(_LARGEST_CHUNK // across, 1).bit_length() - 1)
+    chunk["trial"] = min(wanted, _LONGEST_CHUNK, 1 << max(_LARGEST_CHUNK // across, 1).bit_length() - 1)
     return [chunk[dim] for dim in dims]
 
 
 def create(
     group: zarr.Group, name: str, dims: Sequence[str], dtype: Any, sizes: Mapping[str, int], factors: Sequence[str]
 ) -> "zarr.Array[Any]":
-    kind = np.dtype(dtype).kind
+    kind, chunks = np.dtype(dtype).kind, _chunks(dims, sizes, factors, is_coordinate=list(dims) == [name])
+    if name == "status":  # As many bytes as a chunk of values, since a chunk has a cost whatever its size.
+        chunks[-1] *= 8
     return group.create_array(
         name,
         shape=tuple(sizes[dim] for dim in dims),
-        chunks=tuple(_chunks(dims, sizes, factors, is_coordinate=list(dims) == [name])),
+        chunks=tuple(chunks),
         dtype=str if kind in "UT" else dtype,
         fill_value={"f": np.nan, "U": "", "T": "", "b": False}.get(kind, 0),
         dimension_names=tuple(dims),

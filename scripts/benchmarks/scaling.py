@@ -87,7 +87,7 @@ def own_code() -> None:
         return (many - few) / count
 
     row("A trivial generator and method on one core, µs a trial", marginal("same", 100_000, 1) * 1e6)
-    row("A CPU-bound method: speed of two workers over one", marginal("spin", 1500, 1) / marginal("spin", 1500, 2))
+    row("A CPU-bound method: speed of two workers over one", marginal("spin", 4000, 1) / marginal("spin", 4000, 2))
 
 
 def workers() -> None:

@@ -1,0 +1,34 @@
+"""What a release stored opens, whole, in every later one. `formats/<version>` holds a store of each format."""
+
+import io
+import shutil
+
+import pandas as pd
+import pytest
+
+from mcsim.store.backend import FORMAT
+
+from support.commands import invoke
+from support.paths import ROOT
+from support.plugins import assert_same_bits, contents
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def folder(request, tmp_path):
+    return shutil.copytree(ROOT / "tests" / "store" / "formats" / str(request.param), tmp_path / "copy")
+
+
+def test_it_is_complete_and_gives_its_figures(folder):
+    status = invoke("status", folder / "store.zarr").stdout
+    assert status.count(": complete") == 3 and "small_values failed in 4 trial(s)" in status
+    summary = invoke("summary", folder / "store.zarr", "--statistic", "mean", "--format", "csv").stdout
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(summary)), pd.read_csv(folder / "means.csv"), rtol=1e-12)
+
+
+def test_its_scenario_adds_to_it(run, folder):
+    before = contents(folder / "store.zarr")
+    run(folder / "scenario.yaml", folder / "store.zarr", trials=30)
+    for name, study in contents(folder / "store.zarr").items():
+        assert (study.status.isel(trial=29) > 0).all()
+        kept = [variable for variable, values in study.data_vars.items() if "trial" in values.dims]
+        assert_same_bits(study[kept].isel(trial=slice(24)), before[name][kept])

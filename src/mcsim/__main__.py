@@ -8,16 +8,13 @@ from mcsim.cli import main
 
 
 def start() -> None:
-    # Importing the libraries makes a million objects that live to the end. Looking through them for garbage, as they
-    # come and again at exit, would be a quarter of a short run.
+    # Importing the libraries makes a great many objects that live to the end. Looking through them for garbage as
+    # they come would be a good part of a short run.
     gc.set_threshold(100_000, 20, 100)
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # Redirected on Windows, it could not hold σ.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        main()
-    finally:
-        gc.freeze()
+    main()
 
 
 if __name__ == "__main__":

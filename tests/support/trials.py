@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from mcsim.engine.environment import single_threaded
 from mcsim.scenario import read_scenario
 from mcsim.tasks.simulation import Piece, prepared, simulate
 
 
+@single_threaded()  # As on a worker: a matrix product's last bits depend on its threads.
 def trials_of(study, trials, seed=0):
     """For a study with one cell: each trial's data, the values by method and metric, and the shared values."""
     (study,) = read_scenario({"seed": seed, "trials": trials, "studies": {"s": study}}).studies

@@ -1,5 +1,6 @@
 """`mcsim run`."""
 
+import gc
 import sys
 from typing import Any
 
@@ -67,6 +68,7 @@ def command(
     from mcsim.engine.cluster import Where
     from mcsim.engine.progress import Reporter
 
+    gc.freeze()  # What is imported by now need not be searched for garbage, least of all at exit.
     reporter, words = Reporter(), ["mcsim", *sys.argv[1:]]
     try:
         finished = execute(

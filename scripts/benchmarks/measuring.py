@@ -1,6 +1,7 @@
 """Timing commands and functions, and printing what was found."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 TABLES = ROOT / "scenarios" / "tables.yaml"
-REPEATS = 3
+REPEATS = int(os.environ.get("MCSIM_REPEATS", 3))
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,18 @@ class Measured:
     megabytes: float
 
 
-def command(*arguments: object, environment: Mapping[str, str] | None = None) -> Measured:
-    """Run `python -m mcsim` in the working directory."""
+def command(*arguments: object, environment: Mapping[str, str] | None = None, memory: bool = False) -> Measured:
+    """Run `python -m mcsim` in the working directory. Watching its `memory` slows it down."""
     with Path("errors.txt").open("w+") as errors:
-        began = sampled = time.perf_counter()
-        peak = own = 0
+        began, peak = time.perf_counter(), 0
         words = [sys.executable, "-m", "mcsim", *map(str, arguments)]
         process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=errors, env=environment)
-        while process.poll() is None:
+        while memory and process.poll() is None:
             with suppress(psutil.Error):
-                if time.perf_counter() > sampled + 0.1:
-                    sampled, family = time.perf_counter(), process.children(recursive=True)
-                    own = sum(child.memory_full_info().uss for child in family)
-                peak = max(peak, process.memory_info().rss + own)
-            time.sleep(0.005)
+                children = sum(child.memory_full_info().uss for child in process.children())
+                peak = max(peak, process.memory_info().rss + children)
+            time.sleep(0.02)
+        process.communicate()
         seconds = time.perf_counter() - began
         errors.seek(0)
         text = errors.read()
@@ -53,10 +52,10 @@ def command(*arguments: object, environment: Mapping[str, str] | None = None) ->
     return Measured(seconds, sum(map(float, re.findall(r"trials in ([\d.]+) s", text))), peak / 1e6)
 
 
-def fresh_run(scenario: Path, *options: object, environment: Mapping[str, str] | None = None) -> Measured:
+def fresh_run(scenario: Path, *options: object, **how: Any) -> Measured:
     """`mcsim run` into an empty `store.zarr`."""
     shutil.rmtree("store.zarr", ignore_errors=True)
-    return command("run", scenario, "--out", "store.zarr", *options, environment=environment)
+    return command("run", scenario, "--out", "store.zarr", *options, **how)
 
 
 def scenario_file(study: Mapping[str, Any], trials: int = 1, **keys: Any) -> Path:

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from distributed import Client, LocalCluster
@@ -47,18 +48,27 @@ def trials() -> None:
     table("Trials", "`run`, s", "MB", "Trials stored a second", "`summary`, s", "MB")
     path = scenario_file(TINY | {"grid": {"a": {"from": 1, "to": 100}}, "signal": "a"})
     for total in 10**6, 10**7, 10**8:
-        run, summary = fresh_run(path, "--trials", total // 100), command("summary", "store.zarr", "--format", "csv")
-        row(f"{total:,}", run.seconds, run.megabytes, total / run.running, summary.seconds, summary.megabytes)
+        run = partial(fresh_run, path, "--trials", total // 100)
+        summary = partial(command, "summary", "store.zarr", "--format", "csv")
+        ran, run_memory = run(), run(memory=True).megabytes
+        row(
+            f"{total:,}",
+            ran.seconds,
+            run_memory,
+            total / ran.running,
+            summary().seconds,
+            summary(memory=True).megabytes,
+        )
 
 
 def cells() -> None:
     """Grids of cells with n = 20, three methods and 20 trials."""
-    table("Cells", "`run`, s", "MB", "Files", "Again, s")
+    table("Cells", "`run`, s", "Files", "Again, s")
     for count in 10, 100:
         grid = {"a": {"from": 1, "to": 100}, "sigma2": {"from": 0.1, "to": 2, "count": count}}
         path = scenario_file(knn_study([]) | {"grid": grid, "n": 20, "signal": "sin(a * x)"}, 20)
         run, files = fresh_run(path), sum(file.is_file() for file in Path("store.zarr").rglob("*"))
-        row(f"{100 * count:,}", run.seconds, run.megabytes, files, command("run", path, "--out", "store.zarr").seconds)
+        row(f"{100 * count:,}", run.seconds, files, command("run", path, "--out", "store.zarr").seconds)
 
 
 def sizes() -> None:
@@ -72,7 +82,13 @@ def sizes() -> None:
         )
         few, many = (fresh_run(path, "--trials", trials, "--workers", 1) for trials in (16, count + 16))
         seconds = (many.running - few.running) / count
-        row(f"{n:,}", f"{k:,}", seconds * 1e6, seconds * 1e9 / (n * k), many.megabytes)
+        row(
+            f"{n:,}",
+            f"{k:,}",
+            seconds * 1e6,
+            seconds * 1e9 / (n * k),
+            fresh_run(path, "--trials", 200, memory=True).megabytes,
+        )
 
 
 def own_code() -> None:

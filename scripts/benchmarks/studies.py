@@ -89,7 +89,14 @@ def simdesign() -> None:
     if not rscript or subprocess.run([rscript, "-e", "library(SimDesign)"], capture_output=True).returncode:
         print("\nRscript with SimDesign is not on the PATH.")
         return
-    theirs = float(subprocess.check_output([rscript, Path(__file__).with_name("knn.R"), "1000"]).split()[-1]) / 45_000
+    theirs = (
+        float(
+            subprocess.check_output(
+                [rscript, Path(__file__).with_name("knn.R"), "1000"], stderr=subprocess.DEVNULL
+            ).split()[-1]
+        )
+        / 45_000
+    )
     ours = fresh_run(TABLES, "--study", "knn", "--trials", 50_000, "--workers", 1).running / 2_250_000
     table("mcsim, µs a trial", "SimDesign, µs a trial", "Ratio")
     row(ours * 1e6, theirs * 1e6, theirs / ours)

@@ -9,7 +9,7 @@ import numpy as np
 from mcsim.analysis.view import MODEL, View, gather
 from mcsim.arrays import Array, Floats, Ints
 
-BLOCK = 1 << 22  # The most values of one variable that are read at once.
+BLOCK = 1 << 23  # The most values of one variable that are read at once.
 BATCH = 1 << 18  # The most that are computed on at once, so that they stay in the processor's cache.
 KEPT = 1 << 26  # Bytes of blocks that are kept for reuse.
 

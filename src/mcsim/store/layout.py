@@ -21,7 +21,7 @@ RECORDS = {True: "shared_records", False: "records"}
 _UNWRITTEN = np.float64("nan").view(np.uint64)
 _COMPUTED_NAN = (_UNWRITTEN | np.uint64(1)).view(np.float64)
 
-_GROUPS = 64  # Of cells and methods that share chunks, so that a grid of small cells does not leave a file for each.
+_GROUPS = 64  # Of cells that share chunks, so that a grid of small cells does not leave a file for each.
 _LONGEST_CHUNK = 1 << 17  # In trials. One that is still filling is rewritten at each save.
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 15, 1 << 18  # In values. The first keeps a pilot's chunks good as it grows.
 
@@ -66,11 +66,10 @@ def _neighbours(sizes: Sequence[int], cells: int) -> list[int]:
 def _chunks(dims: Sequence[str], sizes: Mapping[str, int], factors: Sequence[str], *, is_coordinate: bool) -> list[int]:
     if is_coordinate:
         return [4096]
-    slots = [*factors, "estimator"] if "estimator" in dims else factors
-    grid = [sizes[dim] for dim in slots]
-    together = -(-math.prod(grid) // _GROUPS) if "trial" in dims else 1024
-    chunk = dict(zip(slots, _neighbours(grid, together), strict=True))
-    chunk |= {"model": min(max(sizes["model"], 1), 4096)} if "model" in dims else {}
+    grid = [sizes[factor] for factor in factors]
+    cells = -(-math.prod(grid) // _GROUPS) if "trial" in dims else 256
+    inner = {"estimator": min(sizes["estimator"], 8), "model": min(max(sizes["model"], 1), 4096)}
+    chunk = dict(zip(factors, _neighbours(grid, cells), strict=True)) | {d: inner[d] for d in dims if d in inner}
     across = math.prod(chunk.values())
     # Powers of two, so that the chunks of all variables nest along the trials.
     wanted = 1 << (max(sizes["trial"], _SMALLEST_CHUNK // across, 1) - 1).bit_length()

@@ -77,6 +77,12 @@ class _AmongStrangers(Call):
         super().__init__(task, spec, "method")
         self.row, self.other, self.rng = row, other, np.random.default_rng(0)
 
+    def __call__(self, block: Block, result: Any = None) -> Any:
+        value = super().__call__(block, result)
+        # At once: scoring takes long, and meanwhile another thread may draw from the global generators.
+        self.draws = [self.rng.random(), *_global_draws()]
+        return value
+
     def argument(self, block: Block, name: str, result: Any) -> Any:
         if name == "rng":
             return self.rng
@@ -90,7 +96,7 @@ class _AmongStrangers(Call):
         """The values in its row, and numbers that tell how much was drawn from each generator."""
         metrics = ["penalty"] if spec.component.kind == "penalty" else []
         values = _row(task.evaluate(block, Method(spec, self), metrics), self.row)
-        return values, [self.rng.random(), *_global_draws()]
+        return values, self.draws
 
 
 def _global_draws() -> list[float]:

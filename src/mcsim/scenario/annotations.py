@@ -99,7 +99,7 @@ def declared(annotation: Any, marks: tuple[Any, ...] = (), *, optional: bool = F
     if origin is Annotated:
         return declared(arguments[0], (*arguments[1:], *marks), optional=optional)
     if meant := getattr(origin, "__value__", None) or getattr(origin, "__supertype__", None):  # `type` or NewType
-        return declared(meant, marks, optional=optional)
+        return declared(meant[arguments] if arguments else meant, marks, optional=optional)
     form = _form(origin, arguments, marks)
     if _BY_ORIGIN.get(origin) is Form.UNION and type(None) in arguments:
         arguments, optional = tuple(member for member in arguments if member is not type(None)), True

@@ -83,6 +83,12 @@ class Ranges:
         """All trials of each block of that size in which it has any."""
         return Ranges.of(range(run.start - run.start % size, run.stop + -run.stop % size) for run in self)
 
+    def by_block(self, size: int) -> Iterator[tuple[int, range]]:
+        """Each run within one block of that size, with that block's number."""
+        for run in self:
+            for number in range(run.start // size, -(-run.stop // size)):
+                yield number, range(max(run.start, number * size), min(run.stop, (number + 1) * size))
+
     def _near(self, other: "Ranges") -> "Ranges":
         """The runs that can overlap the other's."""
         low, high = bisect_left(self.bounds, other.start), bisect_right(self.bounds, other.stop)

@@ -208,10 +208,10 @@ def test_redo_clears_a_changed_cell_that_the_scenario_can_no_longer_describe(run
 def test_a_large_run_that_is_given_up_leaves_no_trace(run, tmp_path, monkeypatch, after_values):
     write = Patches.write
 
-    def interrupted(patches, arrays, names):
-        if "loss" in patches._patches and (names == {"status"} if after_values else "loss" in names):
+    def interrupted(patches, names, **options):
+        if patches.bytes > 10_000 and ("status" if after_values else "loss") in names:
             raise KeyboardInterrupt
-        write(patches, arrays, names)
+        write(patches, names, **options)
 
     run(knn(metrics=["loss"]))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -100,6 +100,7 @@ class Session:
     def _compute(self, backlog: Backlog, lines: Sequence[Line]) -> None:
         def tick() -> None:
             self._reporter.update(backlog.share)
+            self._store.spill()
             if self._store.full or time.monotonic() > self._saved + _SAVE_EVERY:
                 self._store.flush()
                 self._saved = time.monotonic()

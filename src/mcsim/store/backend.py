@@ -2,21 +2,27 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import google_crc32c
 import zarr
 from zarr.abc.store import ByteRequest, Store
-from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.core.buffer import Buffer, BufferPrototype, cpu
+from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
+from mcsim.arrays import Array
 from mcsim.errors import InputError, RunError
 
 FORMAT = 1
 FORMAT_KEY = "mcsim_format"
+_RESIDUE = 0x48674BC7  # The CRC-32C of any bytes that end in their own.
+
+T = TypeVar("T")
 
 
 class Checked(WrapperStore[Store]):
@@ -26,16 +32,34 @@ class Checked(WrapperStore[Store]):
         return _intact(key, await self._store.get(key, prototype, byte_range))
 
     def get_sync(self, key: str, **options: Any) -> Buffer | None:
-        """Later releases of zarr can read a local store this way."""
-        return _intact(key, self._store.get_sync(key, **options))  # type: ignore[attr-defined,unused-ignore]
+        if isinstance(self._store, LocalStore):
+            return _intact(key, self._store.get_sync(key, **options))
+        return sync(self.get(key, cpu.buffer_prototype))
+
+    def read_chunk(self, key: str) -> Array | None:
+        """Its bytes, less the checksum."""
+        buffer = self.get_sync(key)
+        return None if buffer is None else buffer.as_numpy_array()[:-4]
+
+    def write_chunk(self, key: str, content: bytes) -> None:
+        buffer = cpu.Buffer.from_bytes(content + google_crc32c.value(content).to_bytes(4, "little"))
+        if isinstance(self._store, LocalStore):
+            self._store.set_sync(key, buffer)
+        else:
+            sync(self._store.set(key, buffer))
+
+    def for_each(self, action: Callable[[T], None], chunks: Sequence[T]) -> None:
+        """Several at a time, to hide the wait for S3 or a network's disk."""
+        if len(chunks) == 1:
+            return action(chunks[0])
+        with ThreadPoolExecutor(4 if isinstance(self._store, LocalStore) else 16) as pool:
+            list(pool.map(action, chunks))
 
 
 def _intact(key: str, buffer: Buffer | None) -> Buffer | None:
     if buffer is None or key.endswith(("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")):
         return buffer
-    content = buffer.as_numpy_array()
-    stated = int.from_bytes(content[-4:].tobytes(), "little")
-    return buffer if len(content) > 4 and google_crc32c.value(content[:-4].tobytes()) == stated else None
+    return buffer if len(buffer) > 4 and google_crc32c.value(buffer.as_numpy_array()) == _RESIDUE else None
 
 
 class Address:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from mcsim.arrays import Array, Bools, Floats, Level
+from mcsim.store.chunks import compressors
 
 NOT_RUN, DONE, FAILED, EXCLUDED = range(4)
 
@@ -27,7 +27,8 @@ _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 15, 1 << 18  # In values. The first keeps
 
 
 def as_written(values: Floats) -> Floats:
-    return np.where(np.isnan(values), _COMPUTED_NAN, values)
+    computed = np.isnan(values)
+    return np.where(computed, _COMPUTED_NAN, values) if computed.any() else values
 
 
 def is_written(values: Floats) -> Bools:
@@ -46,10 +47,10 @@ def dimensions(array: "zarr.Array[Any]") -> tuple[str, ...]:
     return tuple(array.metadata.dimension_names or ())  # type: ignore[union-attr,arg-type,unused-ignore]
 
 
-def tiles(shape: Sequence[int], chunks: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+def tiles(shape: Sequence[int], chunks: Sequence[int]) -> Iterator[tuple[range, ...]]:
     """The region of each chunk."""
     axes = (
-        [slice(i, min(i + step, size)) for i in range(0, size, step)] for size, step in zip(shape, chunks, strict=True)
+        [range(i, min(i + step, size)) for i in range(0, size, step)] for size, step in zip(shape, chunks, strict=True)
     )
     return itertools.product(*axes)
 
@@ -90,7 +91,6 @@ def create(
         dtype=str if kind in "UT" else dtype,
         fill_value={"f": np.nan, "U": "", "T": "", "b": False}.get(kind, 0),
         dimension_names=tuple(dims),
-        # A negative level squeezes out padding at the speed of a copy; random floats do not compress anyway.
-        compressors=[ZstdCodec(level=-1 if kind == "f" else 1), Crc32cCodec()],
+        compressors=compressors(np.dtype(dtype)),
         overwrite=True,
     )

@@ -1,70 +1,90 @@
 """Gathering small writes, so that each chunk is rewritten once for all of them."""
 
+import itertools
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import zarr
 
 from mcsim.arrays import Array
+from mcsim.ranges import Ranges
+from mcsim.store.chunks import Chunks
 from mcsim.store.layout import dimensions
 
-_Patch = tuple[tuple[int, ...], int, Array]
-"""A slot's index, a first trial, and values: (trials,) or (trials, models), or without trials () or (models,)."""
+_Numbers = tuple[int, ...]
+
+
+@dataclass
+class _Pending:
+    """What waits for one chunk: `parts` with their places in it, and how many values it `lacks` to be full."""
+
+    lacks: int
+    parts: list[tuple[tuple[int | slice, ...], Array]] = field(default_factory=list)
 
 
 class Patches:
-    def __init__(self) -> None:
-        self._patches: dict[str, list[_Patch]] = defaultdict(list)
+    def __init__(self, arrays: Mapping[str, "zarr.Array[Any]"]) -> None:
+        self._arrays, self._chunks = arrays, dict[str, Chunks]()
+        self._pending: dict[str, dict[_Numbers, _Pending]] = defaultdict(dict)
         self.bytes = 0
 
     def __bool__(self) -> bool:
-        return bool(self._patches)
+        return any(self._pending.values())
 
     def add(self, name: str, index: tuple[int, ...], start: int, values: Array) -> None:
-        self._patches[name].append((index, start, values))
+        """At a slot's `index`, values (trials,) or (trials, models) from the trial `start`, or () or (models,)."""
+        if not (pending := self._pending[name]):
+            self._chunks[name] = Chunks(self._arrays[name])
+        chunks = self._chunks[name]
+        slot = [divmod(i, step) for i, step in zip(index, chunks.shape, strict=False)]
+        inner = map(_cuts, (start, 0), values.shape, chunks.shape[len(index) :])
+        for cuts in itertools.product(*inner):
+            numbers = tuple(axis[0] for axis in (*slot, *cuts))
+            if numbers not in pending:
+                pending[numbers] = _Pending(_size(chunks, numbers))
+            part = values[(..., *(taken for _, _, taken in cuts))]
+            pending[numbers].parts.append((tuple(axis[1] for axis in (*slot, *cuts)), part))
+            pending[numbers].lacks -= part.size
         self.bytes += values.nbytes
 
-    def write(self, arrays: Mapping[str, "zarr.Array[Any]"], names: Iterable[str]) -> None:
+    def write(self, names: Collection[str], *, only_full: bool = False) -> None:
         """Apply the patches of these variables, later ones over earlier ones."""
-        jobs = [(arrays[name], *job) for name in names for job in _by_chunk(arrays[name], self._patches.get(name, []))]
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda job: _patch(*job), jobs))
+        due = [
+            (name, numbers)
+            for name in names
+            for numbers, pending in self._pending[name].items()
+            if pending.lacks <= 0 or not only_full
+        ]
+        if due:
+            self._chunks[due[0][0]].store.for_each(lambda chunk: self._apply(*chunk), due)
+        for name, numbers in due:
+            self.bytes -= sum(part.nbytes for _, part in self._pending[name].pop(numbers).parts)
+
+    def _apply(self, name: str, numbers: _Numbers) -> None:
+        chunks = self._chunks[name]
+        content = chunks.get(numbers)
+        before = None if "trial" in dimensions(chunks.array) else content.copy()
+        for place, part in self._pending[name][numbers].parts:
+            content[(*place, ...)] = part
+        if before is None or not _identical(before, content):
+            chunks.put(numbers, content)
 
 
-def _by_chunk(array: "zarr.Array[Any]", patches: list[_Patch]) -> Iterable[tuple[tuple[int, ...], list[_Patch]]]:
-    """Each chunk's corner, leaving out the axis of models, and the parts of the patches that fall in it."""
-    chunks, has_trials = array.chunks, "trial" in dimensions(array)
-    parts = defaultdict(list)
-    for index, start, values in patches:
-        corner = tuple(i - i % step for i, step in zip(index, chunks, strict=False))
-        if has_trials:
-            step = chunks[len(index)]
-            for first in range(start - start % step, start + len(values), step):
-                skip = max(first - start, 0)
-                parts[*corner, first].append((index, start + skip, values[skip : first + step - start]))
-        else:
-            parts[corner].append((index, start, values))
-    return parts.items()
+def _cuts(start: int, count: int, step: int) -> Iterator[tuple[int, slice, slice]]:
+    """For `count` positions from `start`: each chunk's number, its positions, and which of the `count` they are."""
+    for number, run in Ranges.span(start, start + count).by_block(step):
+        first = number * step
+        yield number, slice(run.start - first, run.stop - first), slice(run.start - start, run.stop - start)
 
 
-def _patch(array: "zarr.Array[Any]", corner: tuple[int, ...], patches: list[_Patch]) -> None:
-    region = tuple(slice(first, first + step) for first, step in zip(corner, array.chunks, strict=False))
-    content = np.asarray(array[region] if region else array[...], dtype=array.dtype)
-    has_trials = "trial" in dimensions(array)
-    before = None if has_trials else content.copy()
-    for index, start, values in patches:
-        offsets = [start - corner[-1]] if has_trials else []
-        offsets += [0] * (values.ndim - len(offsets))
-        place: list[Any] = [i - first for i, first in zip(index, corner, strict=False)]
-        content[
-            (*place, *(slice(offset, offset + size) for offset, size in zip(offsets, values.shape, strict=True)))
-        ] = values
-    if before is None or not _identical(before, content):
-        # Left to itself, zarr would take a chunk of computed NaNs for fill values and not write it.
-        array.with_config({"write_empty_chunks": True})[region or ...] = content
+def _size(chunks: Chunks, numbers: _Numbers) -> int:
+    """How many of a chunk's values lie within its array."""
+    axes = zip(numbers, chunks.shape, chunks.array.shape, strict=True)
+    return math.prod(min(step, size - number * step) for number, step, size in axes)
 
 
 def _identical(a: Array, b: Array) -> bool:

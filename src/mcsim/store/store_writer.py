@@ -108,6 +108,11 @@ class StoreWriter:
     def full(self) -> bool:
         return sum(study.buffered for study in self._studies.values()) > _MOST_BUFFERED
 
+    def spill(self) -> None:
+        """Write what will not have to be written again."""
+        for study in self._studies.values():
+            study.spill()
+
     def flush(self) -> None:
         self.publish()
         for study in self._studies.values():

@@ -12,10 +12,11 @@ import zarr
 from mcsim.arrays import Array, Level
 from mcsim.ranges import Ranges
 from mcsim.store import layout
+from mcsim.store.chunks import Chunks
 from mcsim.store.holdings import Holding, Slot
 from mcsim.store.records import Record
 
-_WINDOW = 1 << 21  # Values read at a time.
+_WINDOW = 1 << 20  # Values read at a time.
 
 
 def studies_of(root: zarr.Group) -> dict[str, zarr.Group]:
@@ -49,7 +50,7 @@ class StoredStudy:
         return Slot(levels, str(self.levels["estimator"][index[-1]]) if len(index) > len(self.factors) else None)
 
     def read(self, name: str) -> Array:
-        return np.asarray(self.arrays[name][...])
+        return Chunks(self.arrays[name]).read([range(size) for size in self.arrays[name].shape])
 
     def metrics(self, *, shared: bool) -> list[str]:
         """The variables that have trials, but for the status."""
@@ -100,8 +101,8 @@ class StoredStudy:
             chunks = -(-array.shape[along] // window[along])
             window[along] *= max(min(_WINDOW // math.prod(window), chunks), 1)
         for region in layout.tiles(array.shape, window):
-            values = np.asarray(array[region])
+            values = Chunks(array).read(region)
             rows = values.reshape(-1, *values.shape[axis:])
-            indices = itertools.product(*(range(part.start, part.stop) for part in region[:axis]))
+            indices = itertools.product(*region[:axis])
             for index, row in zip(indices, rows, strict=True):
                 yield self.slot(index), region[axis].start, row

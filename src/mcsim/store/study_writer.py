@@ -33,7 +33,7 @@ class StudyWriter(StoredStudy):
 
     def __init__(self, group: zarr.Group, store: Catalogue) -> None:
         super().__init__(group)
-        self._store, self._patches, self._dirty = store, Patches(), set[Slot]()
+        self._store, self._patches, self._dirty = store, Patches(self.arrays), set[Slot]()
         self._conform()
 
     @property
@@ -140,6 +140,7 @@ class StudyWriter(StoredStudy):
             self.declare(metric, shared=holding.done is None, per_model=column.ndim == 2)
             stored, written = layout.as_written(column[: len(status)]), holding.written.get(metric, Ranges())
             if failed:
+                stored = stored.copy()
                 stored[status == layout.FAILED] = np.nan
             for run in trials - written:
                 self._patches.add(metric, index, run.start, stored[run.start - start : run.stop - start])
@@ -219,6 +220,16 @@ class StudyWriter(StoredStudy):
             shape = (len(run), *array.shape[len(index) + 1 :])
             self._patches.add(name, index, run.start, np.broadcast_to(np.array(value, array.dtype), shape))
 
+    def spill(self) -> None:
+        """Write the chunks of values that are full, ahead of their status. A failure's value waits for its record."""
+        if not any(self.records[slot].failures for slot in self._dirty):
+            self._store.publish()
+            self._patches.write(self._values, only_full=True)
+
+    @property
+    def _values(self) -> set[str]:
+        return self.arrays.keys() - layout.RECORDS.values() - {"status"}
+
     def flush(self) -> None:
         for slot in self._dirty:
             text = self.records[slot].dumps() if slot in self.records else ""
@@ -230,7 +241,6 @@ class StudyWriter(StoredStudy):
             )
         if self._patches:
             self._store.publish()
-            records = set(layout.RECORDS.values())
-            for names in self.arrays.keys() - records - {"status"}, records, {"status"}:
-                self._patches.write(self.arrays, names)
-        self._patches, self._dirty = Patches(), set()
+            for names in self._values, layout.RECORDS.values(), {"status"}:
+                self._patches.write(names)
+        self._dirty = set()

@@ -99,13 +99,6 @@ def prepared(setup: Setup) -> Task:
     return task
 
 
-def _by_block(trials: Ranges, size: int) -> Iterator[tuple[int, range]]:
-    """Each run of the trials within one block, with that block's number."""
-    for run in trials:
-        for number in range(run.start // size, -(-run.stop // size)):
-            yield number, range(max(run.start, number * size), min(run.stop, (number + 1) * size))
-
-
 class _Simulation:
     def __init__(self, piece: Piece, watcher: Watcher) -> None:
         self.piece, self.watcher, self.task = piece, watcher, prepared(piece.setup)
@@ -143,7 +136,7 @@ class _Simulation:
         batched = [position for position, spec in enumerate(self.piece.methods) if spec.component.batched]
         single = [position for position in range(len(self.piece.methods)) if position not in batched]
         batched = [DATA] * self.has_shared + batched
-        for number, trials in _by_block(self.piece.trials, size):
+        for number, trials in self.piece.trials.by_block(size):
             if block := self._draw(number, trials):
                 for position in batched:
                     self._attempt(position, block, trials)

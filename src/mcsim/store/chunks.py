@@ -1,0 +1,87 @@
+"""Reading and writing an array's chunks in the calling thread.
+
+zarr's own indexing sends each chunk through an event loop and copies it several times. That costs more than the disk
+does, and holds the GIL while kernels wait for it.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numcodecs
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
+
+from mcsim.arrays import Array
+from mcsim.ranges import Ranges
+from mcsim.store.backend import Checked
+
+_Run = tuple[slice, slice]
+"""Along one axis, some positions within a chunk, and where they go among those that were asked for."""
+
+
+def compressors(dtype: "np.dtype[Any]") -> list[Any]:
+    """Shuffling bytes squeezes padding, exponents and whole numbers at nearly the speed of a copy."""
+    squeeze = ZstdCodec(level=1) if dtype.kind in "UT" else BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")  # type: ignore[arg-type,unused-ignore]
+    return [squeeze, Crc32cCodec()]
+
+
+class Chunks:
+    """Those of one array. `shape` is a chunk's, and its `numbers` are its position among the chunks on each axis."""
+
+    def __init__(self, array: "zarr.Array[Any]") -> None:
+        self.array, self.shape, self.dtype = array, array.chunks, array.dtype
+        self.store = cast(Checked, array.store)
+        blosc = isinstance(array.compressors[0], BloscCodec)
+        self._compressor = numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE) if blosc else numcodecs.Zstd(1)
+
+    def _key(self, numbers: tuple[int, ...]) -> str:
+        return f"{self.array.path}/{self.array.metadata.encode_chunk_key(numbers)}"
+
+    def get(self, numbers: tuple[int, ...]) -> Array:
+        """The whole chunk. One that is missing or damaged holds the fill value."""
+        content = self.store.read_chunk(self._key(numbers))
+        if content is None:
+            return np.full(self.shape, self.array.fill_value, self.dtype)
+        if self.dtype.kind == "T":
+            texts = numcodecs.VLenUTF8().decode(self._compressor.decode(content))
+            return np.asarray(texts, self.dtype).reshape(self.shape)
+        values = np.empty(self.shape, self.dtype)
+        self._compressor.decode(content, values.reshape(-1))
+        return values
+
+    def put(self, numbers: tuple[int, ...], values: Array) -> None:
+        flat = values.reshape(-1)
+        plain = numcodecs.VLenUTF8().encode(flat.astype(object)) if self.dtype.kind == "T" else flat
+        self.store.write_chunk(self._key(numbers), self._compressor.encode(plain))
+
+    def read(self, positions: Sequence[Sequence[int]]) -> Array:
+        """The values at these positions along each axis, crossed."""
+        axes = [_runs(along, step) for along, step in zip(positions, self.shape, strict=True)]
+        values = np.empty([len(along) for along in positions], self.dtype)
+
+        def place(numbers: tuple[int, ...]) -> None:
+            chunk = self.get(numbers)
+            for runs in itertools.product(*(axis[number] for axis, number in zip(axes, numbers, strict=True))):
+                values[tuple(into for _, into in runs)] = chunk[tuple(within for within, _ in runs)]
+
+        self.store.for_each(place, list(itertools.product(*axes)))
+        return values
+
+
+def _runs(positions: Sequence[int], step: int) -> dict[int, list[_Run]]:
+    """By the number of each chunk that holds some of the positions."""
+    spans = [positions] if isinstance(positions, range) else _consecutive(positions)
+    runs, done = defaultdict(list), 0
+    for span in spans:
+        for number, part in Ranges.span(span.start, span.stop).by_block(step):
+            within = slice(part.start - number * step, part.stop - number * step)
+            runs[number].append((within, slice(done, done := done + len(part))))
+    return runs
+
+
+def _consecutive(positions: Sequence[int]) -> list[range]:
+    groups = (list(group) for _, group in itertools.groupby(enumerate(positions), lambda pair: pair[1] - pair[0]))
+    return [range(group[0][1], group[-1][1] + 1) for group in groups]

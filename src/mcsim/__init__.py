@@ -17,7 +17,10 @@ if TYPE_CHECKING:
         plot_statistic,
         plot_trial,
     )
-    from mcsim.api import IncompleteWarning, load, replay, report, run, summarize, tabulate
+    from mcsim.api.publishing import report
+    from mcsim.api.replaying import replay
+    from mcsim.api.results import IncompleteWarning, load, summarize, tabulate
+    from mcsim.api.running import run
     from mcsim.registry import design, family, generator, method, metric, noise, penalty, signal
     from mcsim.tasks.custom import Draw
 
@@ -33,7 +36,10 @@ _LAZY = {
         "plot_statistic",
         "plot_trial",
     ],
-    "mcsim.api": ["IncompleteWarning", "load", "replay", "report", "run", "summarize", "tabulate"],
+    "mcsim.api.publishing": ["report"],
+    "mcsim.api.replaying": ["replay"],
+    "mcsim.api.results": ["IncompleteWarning", "load", "summarize", "tabulate"],
+    "mcsim.api.running": ["run"],
     "mcsim.tasks.custom": ["Draw"],
     "mcsim.registry": ["design", "family", "generator", "method", "metric", "noise", "penalty", "signal"],
 }

@@ -5,13 +5,13 @@ from scipy import stats
 import mcsim
 from mcsim.analysis.comparing import BEST, PLAIN, TIED, marks
 from mcsim.analysis.measuring import figures_of, measures
-from mcsim.analysis.view import View
+from mcsim.analysis.opening import views_of
 
 from support.synthetic import study
 
 
 def marked(results, metric="loss", statistic="mean"):
-    view = View(results)
+    [view] = views_of(results)
     [figures] = figures_of(view, measures(view, metric, [statistic]))
     return marks(view, figures, figures.measure.ideal).reshape(results.sizes["c"], -1)
 

@@ -1,3 +1,4 @@
+from mcsim.analysis.opening import views_of
 from mcsim.api.asked import asked
 from mcsim.scenario import read_scenario
 
@@ -9,6 +10,6 @@ def test_metrics_that_only_an_earlier_scenario_listed_are_left_out(run):
         return result**2
 
     run(scenario(metrics=[square, "seconds"]))
-    stored = run(scenario())["s"].to_dataset()
+    [stored] = views_of(run(scenario()))
     part = asked(read_scenario(scenario()).studies[0], stored)
-    assert stored.data_vars.keys() - part.data_vars.keys() == {"square", "seconds"} and "estimate" in part
+    assert stored.variables.keys() - part.variables.keys() == {"square", "seconds"} and "estimate" in part.metrics

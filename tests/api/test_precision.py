@@ -5,7 +5,8 @@ import pytest
 from ruamel.yaml import YAML
 
 import mcsim
-from mcsim.api import IncompleteWarning, precision
+from mcsim import IncompleteWarning
+from mcsim.api import precision
 
 from support.commands import invoke
 

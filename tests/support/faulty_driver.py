@@ -14,9 +14,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import distributed  # noqa: F401
-
-import mcsim.api  # noqa: F401
+import mcsim.api.running  # noqa: F401
 from mcsim.cli import main
 
 

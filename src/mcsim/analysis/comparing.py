@@ -16,6 +16,7 @@ from mcsim.analysis.trials import Trials
 from mcsim.analysis.view import ESTIMATOR, POSITIONS, View, gather
 from mcsim.arrays import Array, Bools, Floats, Ints
 from mcsim.errors import InputError, unknown
+from mcsim.store import FAILED
 
 Versus = str | Mapping[str, Any]
 
@@ -104,13 +105,13 @@ def compare(view: View, wanted: Sequence[tuple[Measure, str]], reference: Refere
             view.share_data(slots, others) if reference.positions.keys() - {"estimator"} else np.ones(len(slots), bool)
         )
         present = np.ones(len(slots), dtype=bool)
-        for rows, ours, theirs in _pairs(view, metric, slots, others):
-            present[rows] = ours.present & theirs.present
+        for rows, ours, theirs in _pairs(view, [measure for measure, _ in own], slots, others):
+            present[rows], failed = ours.present & theirs.present, ours.failed + theirs.failed
+            if (ours.failed * theirs.failed).any():
+                failed = ((ours.status == FAILED) | (theirs.status == FAILED)).true()[:, 0]
             for figures, (measure, kind) in zip(blanks, own, strict=True):
                 figures.paired[rows], figures.lacking[rows] = paired[rows], ours.lacks(measure) | theirs.lacks(measure)
-                figures.fill(
-                    rows, *_compared(measure, kind, ours, theirs, paired[rows, None]), ours.failed | theirs.failed
-                )
+                figures.fill(rows, *_compared(measure, kind, ours, theirs, paired[rows, None]), failed)
         found += [figures.where(present) for figures in blanks]
     return found
 
@@ -128,26 +129,23 @@ def _opposed(view: View, metric: str, reference: Reference) -> tuple[Ints, Ints]
     return slots[keep], others[keep]
 
 
-def _pairs(view: View, metric: str, slots: Ints, others: Ints) -> Iterator[tuple[Ints, Batch, Batch]]:
-    trials = Trials(view, metric)
-    for rows, count in trials.batches(
-        slots, np.maximum(counts_of(view, metric, slots), counts_of(view, metric, others))
-    ):
+def _pairs(view: View, wanted: Sequence[Measure], slots: Ints, others: Ints) -> Iterator[tuple[Ints, Batch, Batch]]:
+    """For some measures of one metric."""
+    metric, ordered = wanted[0].metric, any(measure.statistic.ordered for measure in wanted)
+    trials, counts = Trials(view, metric), np.maximum(counts_of(view, metric, slots), counts_of(view, metric, others))
+    for rows, count in trials.batches(slots, counts, ordered=ordered):
         yield rows, Batch(trials, metric, slots[rows], count), Batch(trials, metric, others[rows], count)
 
 
 def _common(measure: Measure, ours: Batch, theirs: Batch) -> tuple[Sample, Sample]:
-    one, other = ours.sample(measure), theirs.sample(measure)
-    if np.array_equal(one.counts, other.counts):
-        return one, other
-    return Sample(one.columns, other.counts & one.counts), Sample(other.columns, other.counts & one.counts)
+    return ours.sample(measure, beside=theirs), theirs.sample(measure, beside=ours)
 
 
 def _compared(measure: Measure, kind: str, ours: Batch, theirs: Batch, paired: Bools) -> tuple[Estimate, Ints]:
     """The comparison, and how many trials it rests on. Independent cells each use all their trials."""
     one, other = _common(measure, ours, theirs)
     if kind == "win_rate":
-        a, b = (np.abs(s.columns[0] - s.columns[1]) if measure.name == "mse" else s.columns[0] for s in (one, other))
+        a, b = (abs(s.columns[0] - s.columns[1]) if measure.name == "mse" else s.columns[0] for s in (one, other))
         return one.mean((a < b) + 0.5 * (a == b)), one.size
     joint = (one.difference if kind == "difference" else one.ratio)(measure.estimate(one), measure.estimate(other))
     if paired.all():
@@ -189,7 +187,7 @@ def marks(view: View, figures: Figures, ideal: float) -> Ints:
     clear = whole & (gap > _critical(rivals, figures.trials[rows]) * (figures.mcse[rows] + figures.mcse[best]))
     doubtful = (gap > 0) & ~clear
     rows, best, rivals, measure = rows[doubtful], best[doubtful], rivals[doubtful], figures.measure
-    for part, ours, theirs in _pairs(view, measure.metric, figures.slots[rows], figures.slots[best]):
+    for part, ours, theirs in _pairs(view, [measure], figures.slots[rows], figures.slots[best]):
         one, other = _common(measure, ours, theirs)
         test = one.difference(*(_distanced(measure.estimate(sample), ideal) for sample in (one, other)))
         told = test.value[:, 0] > _critical(rivals[part], one.size[:, 0]) * test.mcse[:, 0]
@@ -203,7 +201,7 @@ def _distance(value: Floats, ideal: float) -> Floats:
 
 def _distanced(estimate: Estimate, ideal: float) -> Estimate:
     side = np.where(estimate.value < ideal, -1, 1)
-    return Estimate(_distance(estimate.value, ideal), estimate.mcse, lambda: side * estimate.influence())
+    return Estimate(_distance(estimate.value, ideal), estimate.mcse, lambda: estimate.influence() * side)
 
 
 def _critical(rivals: Ints, trials: Ints) -> Array:

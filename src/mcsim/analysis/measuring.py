@@ -8,9 +8,10 @@ import numpy as np
 
 from mcsim.analysis.estimates import Estimate, Sample, binomial_error
 from mcsim.analysis.statistics import STATISTICS, Measure, measure
+from mcsim.analysis.streams import Stream, count_true
 from mcsim.analysis.trials import Trials
 from mcsim.analysis.view import ESTIMATOR, MODEL, POSITIONS, View, gather
-from mcsim.arrays import Bools, Floats, Ints
+from mcsim.arrays import Array, Bools, Floats, Ints
 from mcsim.store import DONE, EXCLUDED, FAILED, NOT_RUN
 from mcsim.store.layout import is_written
 
@@ -43,10 +44,10 @@ class Figures:
         name = name or measure.name
         return cls(measure, name, shared, per_model, slots, value, mcse, trials, failed, paired, lacking)
 
-    def fill(self, rows: Ints, estimate: Estimate, size: Ints, failed: Bools) -> None:
+    def fill(self, rows: Ints, estimate: Estimate, size: Ints, failed: Ints) -> None:
         exact = self.measure.name == "exact"
         self.value[rows], self.mcse[rows] = estimate.value[:, 0], 0 if exact else estimate.mcse[:, 0]
-        self.trials[rows], self.failed[rows] = 0 if exact else size[:, 0], failed.sum(axis=1) if failed.any() else 0
+        self.trials[rows], self.failed[rows] = 0 if exact else size[:, 0], failed
 
     def where(self, rows: Bools | Ints) -> Self:
         columns = ("slots", "value", "mcse", "trials", "failed", "paired", "lacking")
@@ -60,45 +61,61 @@ class Figures:
 
 
 class Batch:
-    """The first `count` trials of some slots. Only those that are done, and were asked for, are `eligible`."""
+    """The first `count` trials of some slots. Of those that were asked for, so many of each are `done` and `failed`."""
 
     def __init__(self, trials: Trials, metric: str, slots: Ints, count: int) -> None:
         self._trials, self._slots, self._count, view = trials, slots, count, trials.view
-        self._columns: dict[str, Floats] = {}
-        self._samples: dict[tuple[str, ...], Sample] = {}
-        if not view.has(metric, "trial"):
-            self.eligible, self.failed = np.ones((len(slots), 1), dtype=bool), np.zeros((len(slots), 1), dtype=bool)
-            self.present = ~np.isnan(self.column(metric)[:, 0])
-            return
-        if trials.shared:
-            values = self.column(metric)
-            # These have no status. A NaN that was computed is a failure, unless it is an inadmissible model's.
-            lacking = NOT_RUN if view.has(metric, "model") else np.where(is_written(values), FAILED, NOT_RUN)
-            status = np.where(np.isnan(values), lacking, DONE)
-        else:
-            status = trials.fetch("status", slots, count)
-        requested = view.requested(slots, shared=trials.shared)
-        if (requested < count).any():
-            status = np.where(np.arange(count) < requested[:, None], status, NOT_RUN)
-        self.eligible, self.failed = status == DONE, status == FAILED
-        self.present = self.eligible.any(axis=1) | self.failed.any(axis=1)
-        if not self.present.all():
-            asked = (requested > 0) & (view.records(slots, shared=trials.shared) != "")
-            self.present |= asked & ~(status == EXCLUDED).any(axis=1)
+        self._columns: dict[str, Stream] = {}
+        self._samples: dict[tuple[tuple[str, ...], bool], Sample] = {}
+        self.status = self._status(metric)
+        tallies = ([count_true(part == code)[:, 0] for code in (DONE, FAILED, EXCLUDED)] for part in self.status)
+        self.done, self.failed, excluded = np.sum(list(tallies), axis=0)
+        self._conditions = [] if (self.done == count).all() else [self.status == DONE]
+        self.present = self.done + self.failed > 0
+        if view.has(metric, "trial") and not self.present.all():
+            asked = view.requested(slots, shared=trials.shared) > 0
+            self.present |= asked & (view.records(slots, shared=trials.shared) != "") & (excluded == 0)
 
-    def column(self, name: str) -> Floats:
+    def _status(self, metric: str) -> Stream:
+        view, shared = self._trials.view, self._trials.shared
+        # Shared metrics have no status. A NaN that was computed is a failure, unless it is an inadmissible model's.
+        can_fail = view.has(metric, "trial") and not view.has(metric, "model")
+
+        def implied(values: Floats) -> Array:
+            status, lacking = np.full(values.shape, DONE, dtype=np.int8), np.isnan(values)
+            status[lacking] = np.where(can_fail & is_written(values[lacking]), FAILED, NOT_RUN)
+            return status
+
+        if not view.has(metric, "trial"):
+            return self.column(metric).map(implied)
+        status = self.column(metric).map(implied) if shared else self._trials.stream("status", self._slots, self._count)
+        requested = view.requested(self._slots, shared=shared)[:, None]
+        if (requested >= self._count).all():
+            return status
+        return Stream(lambda t: np.where(np.arange(t.start, t.stop) < requested, status.at(t), NOT_RUN), self._count)
+
+    def column(self, name: str) -> Stream:
         if name not in self._columns:
-            self._columns[name] = self._trials.fetch(name, self._slots, self._count).astype(float, copy=False)
+            values = self._trials.stream(name, self._slots, self._count)
+            self._columns[name] = values.map(lambda part: part.astype(float, copy=False))
         return self._columns[name]
 
-    def sample(self, measure: Measure) -> Sample:
-        """Statistics of the same variables share their sample, and so its sorting."""
-        if measure.variables not in self._samples:
-            self._samples[measure.variables] = Sample([self.column(v) for v in measure.variables], self.eligible)
-        return self._samples[measure.variables]
+    def sample(self, measure: Measure, beside: "Batch | None" = None) -> Sample:
+        """Of the trials that count, and that count in the one batch `beside` it too.
+
+        Statistics of the same variables share their sample, and so its sorting.
+        """
+        if (key := (measure.variables, beside is not None)) not in self._samples:
+            conditions = self._conditions + ([beside.sample(measure).counts] if beside else [])
+            self._samples[key] = Sample([self.column(name) for name in measure.variables], conditions)
+        return self._samples[key]
+
+    def having(self, name: str) -> Stream:
+        """Whether each trial is done and has a value of that variable."""
+        return Sample([self.column(name)], self._conditions).counts
 
     def lacks(self, measure: Measure) -> Bools:
-        return np.asarray((self.sample(measure).size[:, 0] == 0) & self.eligible.any(axis=1))
+        return np.asarray((self.sample(measure).size[:, 0] == 0) & (self.done > 0))
 
 
 def measures(view: View, metric: str, statistics: Collection[str] = ()) -> list[Measure]:
@@ -122,53 +139,51 @@ def counts_of(view: View, metric: str, slots: Ints) -> Ints:
     return view.requested(slots, shared=not view.has(metric, "estimator"))
 
 
-def batches(view: View, metric: str, slots: Ints) -> Iterator[tuple[Ints, Batch]]:
+def batches(view: View, metric: str, slots: Ints, *, ordered: bool = False) -> Iterator[tuple[Ints, Batch]]:
     """All the slots' trials, a few rows of `slots` at a time."""
     trials = Trials(view, metric)
-    for rows, count in trials.batches(slots, counts_of(view, metric, slots)):
+    for rows, count in trials.batches(slots, counts_of(view, metric, slots), ordered=ordered):
         yield rows, Batch(trials, metric, slots[rows], count)
 
 
 @np.errstate(all="ignore")
 def figures_of(view: View, wanted: Sequence[Measure]) -> list[Figures]:
-    """Each measure wherever its method is not excluded. A metric's trials are read once for all its measures."""
-    found: dict[Measure, Figures] = {}
-    for metric in dict.fromkeys(one.metric for one in wanted):
+    """Each measure wherever its method is not excluded."""
+    found = {one: _frequencies(view, one) for one in wanted if one.name == "frequency"}
+    groups: dict[tuple[str, bool], list[Measure]] = {}
+    for one in wanted:
+        if one not in found:
+            groups.setdefault((one.metric, one.statistic.ordered), []).append(one)
+    for (metric, ordered), group in groups.items():
         slots = slots_of(view, metric)
-        own = [one for one in wanted if one.metric == metric]
-        found |= {one: _frequencies(view, one, slots) for one in own if one.name == "frequency"}
-        blanks, present = (
-            [Figures.blank(view, one, slots) for one in own if one not in found],
-            np.ones(len(slots), bool),
-        )
-        for rows, batch in batches(view, metric, slots) if blanks else ():
-            present[rows] = _present(view, metric, batch)
+        blanks, present = [Figures.blank(view, one, slots) for one in group], np.ones(len(slots), bool)
+        for rows, batch in batches(view, metric, slots, ordered=ordered):
             for figures in blanks:
                 sample = batch.sample(figures.measure)
                 figures.fill(rows, figures.measure.estimate(sample), sample.size, batch.failed)
                 figures.lacking[rows] = batch.lacks(figures.measure)
+            present[rows] = batch.present
+            if view.source(metric) in POSITIONS and batch.lacks(group[0]).any():
+                present[rows] = _selects(batch, batch.having(view.source(metric)).true()[:, 0])
         found |= {figures.measure: figures.where(present) for figures in blanks}
     return [found[one] for one in wanted]
 
 
-def _present(view: View, metric: str, batch: Batch) -> Bools:
+def _selects(batch: Batch, selections: Array) -> Bools:
     """A method that averages, and so never selects, has no figures about its selection."""
-    if view.source(metric) not in POSITIONS:
-        return batch.present
-    never = np.isnan(batch.column(view.source(metric))).all(axis=1) & batch.eligible.any(axis=1)
-    return np.asarray(batch.present & ~never)
+    return np.asarray(batch.present & ((selections > 0) | (batch.done == 0)))
 
 
-def _frequencies(view: View, measure: Measure, slots: Ints) -> Figures:
+def _frequencies(view: View, measure: Measure) -> Figures:
     """By counting, since a comparison with each model in turn would cost as much as a metric for each model."""
-    models = view.shape[MODEL]
+    slots, models = slots_of(view, measure.metric), view.shape[MODEL]
     counts, failed = np.zeros((len(slots), models)), np.zeros(len(slots), dtype=np.int64)
     present = np.zeros(len(slots), dtype=bool)
     for rows, batch in batches(view, measure.metric, slots):
-        positions = batch.column(measure.metric)
-        bins = (positions + models * np.arange(len(rows))[:, None])[batch.eligible & (positions >= 0)]
-        counts[rows] = np.bincount(bins.astype(int), minlength=len(rows) * models).reshape(-1, models)
-        failed[rows], present[rows] = batch.failed.sum(axis=1), _present(view, measure.metric, batch)
+        for positions, known in zip(batch.column(measure.metric), batch.having(measure.metric), strict=True):
+            bins = (positions + models * np.arange(len(rows))[:, None])[known & (positions >= 0)]
+            counts[rows] += np.bincount(bins.astype(int), minlength=len(rows) * models).reshape(-1, models)
+        failed[rows], present[rows] = batch.failed, _selects(batch, counts[rows].sum(axis=1))
     row, model = np.nonzero(present[:, None] & gather(view.members, slots[:, :MODEL]))
     sizes = counts.sum(axis=1).astype(np.int64)[row]
     share = counts[row, model] / sizes

@@ -2,8 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-
-import xarray as xr
+from typing import Any
 
 
 def palette_of(studies: Sequence[Sequence[str]]) -> dict[str, int]:
@@ -15,11 +14,9 @@ def palette_of(studies: Sequence[Sequence[str]]) -> dict[str, int]:
     return places
 
 
-def with_palette(tree: xr.DataTree) -> xr.DataTree:
-    """Give each study the attribute `palette`."""
-    studies = list(tree.children.values())
-    labels = [[str(name) for name in study.attrs["levels"]["estimator"]] for study in studies]
+def add_palette(studies: Sequence[dict[Any, Any]]) -> None:
+    """Put `palette` among the attributes of each of a store's studies."""
+    labels = [[str(name) for name in attributes["levels"]["estimator"]] for attributes in studies]
     places = palette_of(labels)
-    for study, names in zip(studies, labels, strict=True):
-        study.attrs["palette"] = {name: places[name] for name in names}
-    return tree
+    for attributes, names in zip(studies, labels, strict=True):
+        attributes["palette"] = {name: places[name] for name in names}

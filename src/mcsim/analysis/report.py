@@ -13,7 +13,7 @@ from typing import Any
 from mcsim.analysis.figures import save
 from mcsim.analysis.figures.gallery import Picture, gallery
 from mcsim.analysis.labels import label, printable
-from mcsim.analysis.summary import Question
+from mcsim.analysis.question import Question
 from mcsim.analysis.tables import Layout, formatted
 from mcsim.analysis.view import ESTIMATOR, View
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcsim.analysis.estimates import Estimate, Sample
+from mcsim.analysis.streams import Stream
 from mcsim.analysis.view import POSITIONS
-from mcsim.arrays import Floats
 from mcsim.errors import InputError, unknown
 
 LOWEST, HIGHEST = -math.inf, math.inf
@@ -22,7 +22,8 @@ class Statistic:
     """`compute` is given a sample and its columns: the variables that it `needs`, or with none the metric itself.
 
     It is filed under the first of `under` that is stored, or else its first variable. The best method is the one
-    nearest to the `ideal`. One that is `typical` tells how large a metric is.
+    nearest to the `ideal`. One that is `typical` tells how large a metric is. One that is `ordered` holds
+    all the trials of a sample, to sort them.
     """
 
     title: str
@@ -31,6 +32,7 @@ class Statistic:
     ideal: float | None = None
     under: tuple[str, ...] = ()
     typical: bool = False
+    ordered: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,29 +59,29 @@ class Measure:
         return f"{self.statistic.title} {self.metric}"
 
 
-def _ratio_of_means(sample: Sample, above: Floats, below: Floats) -> Estimate:
+def _ratio_of_means(sample: Sample, above: Stream, below: Stream) -> Estimate:
     return sample.ratio(sample.mean(above), sample.mean(below))
 
 
-def _mse(sample: Sample, estimate: Floats, truth: Floats) -> Estimate:
+def _mse(sample: Sample, estimate: Stream, truth: Stream) -> Estimate:
     return sample.mean((estimate - truth) ** 2)
 
 
-def _model_se(sample: Sample, se: Floats) -> Estimate:
+def _model_se(sample: Sample, se: Stream) -> Estimate:
     return sample.mean(se**2).root()
 
 
-def _se_ratio(sample: Sample, estimate: Floats, truth: Floats, se: Floats) -> Estimate:
+def _se_ratio(sample: Sample, estimate: Stream, truth: Stream, se: Stream) -> Estimate:
     return sample.ratio(_model_se(sample, se), sample.sd(estimate - truth))
 
 
-def _coverage(sample: Sample, lower: Floats, upper: Floats, truth: Floats) -> Estimate:
+def _coverage(sample: Sample, lower: Stream, upper: Stream, truth: Stream) -> Estimate:
     return sample.proportion((lower <= truth) & (truth <= upper))
 
 
-def _exact(sample: Sample, value: Floats) -> Estimate:
-    zero = np.zeros(value.shape)
-    return Estimate(value, zero, lambda: zero)
+def _exact(sample: Sample, value: Stream) -> Estimate:
+    (values,) = value
+    return Estimate(values, np.zeros(values.shape), lambda: value.map(np.zeros_like))
 
 
 _LOSSES, _ERROR, _ESTIMATE = ("loss", "oracle_loss"), ("estimate", "true_value"), ("estimate",)
@@ -87,8 +89,8 @@ _LOSSES, _ERROR, _ESTIMATE = ("loss", "oracle_loss"), ("estimate", "true_value")
 STATISTICS = {
     "mean": Statistic("mean", Sample.mean, typical=True),
     "sd": Statistic("standard deviation of", Sample.sd),
-    "median": Statistic("median", lambda sample, _: sample.quantile(0.5), typical=True),
-    "iqr": Statistic("IQR of", lambda sample, _: sample.iqr()),
+    "median": Statistic("median", lambda sample, _: sample.quantile(0.5), typical=True, ordered=True),
+    "iqr": Statistic("IQR of", lambda sample, _: sample.iqr(), ordered=True),
     "oracle_ratio": Statistic("oracle ratio", _ratio_of_means, _LOSSES, LOWEST),
     "mean_oracle_ratio": Statistic("mean of loss / oracle loss", lambda s, a, b: s.mean(a / b), _LOSSES, LOWEST),
     "penalty_ratio": Statistic("penalty / ideal penalty", _ratio_of_means, ("penalty", "ideal_penalty"), 1),
@@ -112,7 +114,8 @@ def statistic_named(name: str) -> Statistic:
     if (match := re.fullmatch(r"q(\d\d?(\.\d+)?)", name)) and (percent := float(match[1])):
         if match[1].startswith("0."):
             raise InputError(f"quantiles are in per cent: write q{percent * 100:g}, or q0{match[1]} for {percent}%")
-        return Statistic(f"{percent:g}% quantile of", lambda sample, _: sample.quantile(percent / 100), typical=True)
+        title = f"{percent:g}% quantile of"
+        return Statistic(title, lambda sample, _: sample.quantile(percent / 100), typical=True, ordered=True)
     if name not in STATISTICS:
         raise InputError(unknown("statistic", name, STATISTICS) + " A percentile is written as q90.")
     return STATISTICS[name]

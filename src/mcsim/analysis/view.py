@@ -1,22 +1,20 @@
-"""One study's dataset on fixed axes, however it was opened or sliced.
+"""One study's variables on fixed axes, however it was opened or sliced.
 
 The axes are (*factors, estimator, model). A *slot* is a position along each of them, and `slots` is (rows, axes).
 What has no method or no model lies at position 0 of that axis.
 """
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from mcsim.analysis.labels import label
+from mcsim.analysis.variables import Positions, Variable
 from mcsim.arrays import Array, Bools, Ints, Level
-from mcsim.errors import InputError, unknown
-
-Results = xr.DataTree | xr.Dataset
+from mcsim.errors import InputError
 
 ESTIMATOR, MODEL = -2, -1
 POSITIONS = ("selected", "oracle_selected")
@@ -37,43 +35,57 @@ def gather(array: Array, slots: Ints) -> Array:
 
 
 class View:
-    def __init__(self, study: xr.Dataset) -> None:
-        if "status" not in study.variables:
+    """`levels` has those of each dimension that has any, and of each factor of which one level was selected."""
+
+    def __init__(
+        self, attrs: Mapping[str, Any], levels: Mapping[str, Sequence[Level]], variables: Mapping[str, Variable]
+    ) -> None:
+        if "status" not in variables:
             raise InputError("this is not a study of mcsim: it lacks the variable `status`, which tells what counts")
-        study = study.drop_dims("model") if study.sizes.get("model") == 0 else study
-        if empty := [str(dim) for dim, size in study.sizes.items() if not size]:
+        self._own = {name: variable for name, variable in variables.items() if variable.positions.get("model", True)}
+        sizes = {dim: len(along) for variable in self._own.values() for dim, along in variable.positions.items()}
+        if empty := [dim for dim, size in sizes.items() if not size]:
             raise InputError(f"there is nothing to summarise: no {empty[0]} is selected")
-        self.attrs, self.variables = study.attrs, {str(name): values for name, values in study.variables.items()}
-        self._study = study
-        self.name: str = study.attrs.get("name", "study")
-        dims = [str(dim) for dim in study["status"].dims if dim not in ("estimator", "trial")]
-        listed = [factor for factor in study.attrs.get("factors", []) if factor in study.coords]
+        self.attrs = attrs
+        self.name: str = attrs.get("name", "study")
+        dims = [dim for dim in variables["status"].dims if dim not in ("estimator", "trial")]
+        listed = [factor for factor in attrs.get("factors", []) if factor in levels]
         self.factors: list[str] = list(dict.fromkeys([*listed, *dims]))
         self.axes = (*self.factors, "estimator", "model")
-        self.shape = tuple(study.sizes.get(axis, 1) for axis in self.axes)
-        self.trials = study.sizes.get("trial", 1)
+        self.shape = tuple(sizes.get(axis, 1) for axis in self.axes)
+        self.trials = sizes.get("trial", 1)
         self.levels: dict[str, list[Level]] = {
-            axis: np.atleast_1d(study[axis].values).tolist() if axis in study.coords else list(range(size))
-            for axis, size in zip(self.axes, self.shape, strict=True)
+            axis: list(levels.get(axis, range(size))) for axis, size in zip(self.axes, self.shape, strict=True)
         }
         self._numeric = [
-            str(name)
-            for name, values in study.data_vars.items()
-            if values.dtype.kind in "fiub" and set(values.dims) <= {*self.axes, "trial"}
+            name
+            for name, variable in self._own.items()
+            if variable.dtype.kind in "fiub" and set(variable.dims) <= {*self.axes, "trial"}
         ]
         self.aliases = aliases(self._numeric)
-        self._numeric += [name for name in self.aliases if name not in self.variables]
-        self.variables = {name: self.variables[alias] for name, alias in self.aliases.items()} | self.variables
+        self._numeric += [name for name in self.aliases if name not in self._own]
+        self.variables = {name: self._own[alias] for name, alias in self.aliases.items()} | self._own
         self._tables: dict[str, Array] = {}
+
+    def select(self, positions: Mapping[str, Positions]) -> "View":
+        """With only these levels along some axes."""
+        levels = {axis: [self.levels[axis][i] for i in kept] for axis, kept in positions.items()}
+        variables = {name: variable.select(positions) for name, variable in self._own.items()}
+        return View(self.attrs, self.levels | levels, variables)
 
     def at(self, positions: Mapping[str, int]) -> "View":
         """With one level of some factors."""
-        return View(self._study.isel({factor: slice(i, i + 1) for factor, i in positions.items()}))
+        return self.select({factor: range(i, i + 1) for factor, i in positions.items()})
+
+    def asking(self, requested: Variable, names: Collection[str], **attrs: Any) -> "View":
+        """With only the variables of these `names`, and the trials that count for each cell and method."""
+        variables = {name: variable for name, variable in self._own.items() if name in names}
+        return View({**self.attrs, **attrs}, self.levels, variables | {"requested": requested})
 
     def has(self, name: str, dim: str) -> bool:
         """Whether a variable has the dimension, or had it before one method or trial was selected."""
         variable = self.variables[self.source(name)]
-        return dim in variable.dims or (dim != "model" and dim in variable.encoding.get("preferred_chunks", ()))
+        return dim in variable.dims or (dim != "model" and dim in variable.chunks)
 
     def source(self, name: str) -> str:
         """The variable that a metric is read from."""
@@ -117,18 +129,13 @@ class View:
             if position in self.variables and descriptor in self._numeric and self.has_all_models
         }
 
-    def read(self, name: str, region: Mapping[str, slice]) -> Array:
+    def read(self, name: str, region: Mapping[str, range]) -> Array:
         """Part of a variable, as (*axes, trial)."""
-        values = self._read(self.variables[name], region)
-        if name in self.aliases and self.variables[name] is not (alias := self.variables[self.aliases[name]]):
-            return np.where(np.isnan(values), self._read(alias, region), values)
-        return values
-
-    def _read(self, variable: xr.Variable, region: Mapping[str, slice]) -> Array:
         order = [*self.axes, "trial"]
-        values = variable[tuple(region.get(str(dim), slice(None)) for dim in variable.dims)].values
-        values = values.transpose([variable.dims.index(dim) for dim in order if dim in variable.dims])
-        return np.expand_dims(values, [axis for axis, dim in enumerate(order) if dim not in variable.dims])
+        values = self.variables[name].select(region).read(order)
+        if name in self.aliases and self.variables[name] is not (alias := self.variables[self.aliases[name]]):
+            return np.where(np.isnan(values), alias.select(region).read(order), values)
+        return values
 
     def table(self, name: str) -> Array:
         """All of a variable that has no trials, on the axes."""
@@ -186,18 +193,3 @@ class View:
     def _described(self, slots: Ints, names: list[str]) -> list[str]:
         columns = [gather(self.table(name), slots).tolist() for name in names]
         return [", ".join("–" if v != v or v == "" else label(v) for v in row) for row in zip(*columns, strict=True)]
-
-
-def views_of(results: Results, names: Collection[str] = ()) -> list[View]:
-    """A store's studies in the order in which they were first run, or those with these `names`, or a single study."""
-    if not isinstance(results, Results):
-        raise InputError(f"expected a study or a store's tree, as `mcsim.load` gives, not {type(results).__name__}")
-    if isinstance(results, xr.DataTree) and not results.data_vars:
-        studies = sorted(results.children.values(), key=lambda study: study.attrs.get("position", 0))
-        views = [View(study.to_dataset()) for study in studies]
-    else:
-        views = [View(results.to_dataset() if isinstance(results, xr.DataTree) else results)]
-    for name in names:
-        if name not in (known := [view.name for view in views]):
-            raise InputError(unknown("study", name, known))
-    return [view for view in views if not names or view.name in names]

@@ -10,13 +10,13 @@ from dask.system import CPU_COUNT
 
 from mcsim.analysis.labels import printable
 from mcsim.api.precision import check_targets
+from mcsim.causes import Cause
 from mcsim.engine import sandbox
 from mcsim.engine.environment import single_threaded
 from mcsim.engine.worker import Parcel
 from mcsim.scenario import Cell, Source, Study, read_scenario
 from mcsim.scenario.limits import in_units, stored_bytes
 from mcsim.tasks.checks import check_batched
-from mcsim.tasks.outcomes import Cause
 from mcsim.tasks.simulation import Piece
 
 _MOST_CELLS = 60

@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-import xarray as xr
 
 from mcsim.analysis.labels import printable
 from mcsim.analysis.measuring import Figures, figures_of, measures
+from mcsim.analysis.opening import stored_views
 from mcsim.analysis.statistics import Measure, measure, statistic_named, unknown_metric
 from mcsim.analysis.view import ESTIMATOR, View, aliases
 from mcsim.api.asked import asked
@@ -22,7 +22,6 @@ from mcsim.errors import InputError
 from mcsim.scenario import Cell, Scenario, Study
 from mcsim.scenario.precision import Target
 from mcsim.store import DONE, Address
-from mcsim.store.reading import open_tree
 
 _MOST_GROWTH = 32  # In one round, since a standard error from few trials is rough.
 _MOST_NAMED = 10
@@ -60,8 +59,7 @@ def complete_precisely(session: Session, studies: Sequence[Study], address: Addr
     while climbing:
         session.complete([*plain, *(ladder.study for ladder in climbing)])
         plain = []
-        tree = open_tree(address)
-        climbing = [ladder for ladder in climbing if ladder.climb(tree[ladder.study.name].to_dataset())]
+        climbing = [ladder for ladder in climbing if ladder.climb(stored_views(address, [ladder.study.name])[0])]
     final = [replace(ladders[s.name].study, provisional=False) if s.name in ladders else s for s in studies]
     for study in final:
         session.stored(study).annotate(precision=ladders[study.name].outcome() if study.name in ladders else None)
@@ -76,11 +74,12 @@ def _pilot(session: Session, studies: Sequence[Study], address: Address) -> None
     for study in studies:
         pilot = replace(study, cells=[replace(cell, trials=min(cell.trials, _PILOT)) for cell in study.cells])
         session.complete([pilot])
-        stored = asked(pilot, open_tree(address)[study.name].to_dataset())
-        view = View(stored)
+        (stored,) = stored_views(address, [study.name])
+        view = asked(pilot, stored)
         missed = [target for target in _distinct_targets(study) if not _measures(view, target)]
         # A method that has not succeeded yet may be the one that returns it.
-        if missed and (stored["status"].isel(trial=slice(_PILOT)) == DONE).any([*study.factors, "trial"]).all():
+        done = view.read("status", {"trial": range(_PILOT)}) == DONE
+        if missed and done.any(axis=(*range(len(study.factors)), -2, -1)).all():
             error = _inapplicable(missed[0], view.metrics)
             raise InputError(f"{error.message} If only some trials return it, list it under `metrics`.", error.where)
 
@@ -95,11 +94,9 @@ class _Ladder:
         self._valueless: dict[str, None] = {}
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def climb(self, stored: xr.Dataset) -> bool:
+    def climb(self, stored: View) -> bool:
         """Judge the cells that are still open, and tell whether any needs more trials."""
-        study = asked(self.study, stored)
-        is_open = self._open.reshape(*study["requested"].shape[:-1], 1)
-        view, cells = View(study.assign(requested=study["requested"] * is_open)), list(self.study.cells)
+        view, cells = asked(self.study, stored, self._open.tolist()), list(self.study.cells)
         wanted, short = np.zeros(len(cells)), np.zeros(len(cells), dtype=bool)
         for number, target, need in self._needs(view):
             if not need <= 1:

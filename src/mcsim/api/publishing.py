@@ -8,17 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import xarray as xr
-
 from mcsim.analysis.comparing import position_of
 from mcsim.analysis.labels import written_levels
-from mcsim.analysis.view import View, views_of
-from mcsim.api.results import opened
+from mcsim.analysis.opening import stored_views
+from mcsim.analysis.view import View
 from mcsim.api.status import status_report
 from mcsim.errors import InputError
 from mcsim.store import Address
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from mcsim.analysis.figures.gallery import Options
 
 
@@ -31,12 +31,12 @@ def report(
     if not isinstance(store, str | os.PathLike):
         raise InputError(f"a report is of a whole store. Give its path, not a {type(store).__name__}")
     address = Address(store)
-    tree, path = opened(address), Path(out or _beside(address, ".html"))
+    views = stored_views(address, [study] if isinstance(study, str) else study)
+    path = Path(out or _beside(address, ".html"))
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"a report's name ends in .html, which {path} does not")
-    views = views_of(tree, [study] if isinstance(study, str) else study)
     states = {view.name: status_report(address, [view.name]) for view in views}
-    text = page(Path(address.path).stem, views, states, {str(key): value for key, value in tree.attrs.items()})
+    text = page(Path(address.path).stem, views, states, dict(address.open().attrs))
     with _writing(path):
         path.write_text(text, encoding="utf-8")
     return path
@@ -55,7 +55,7 @@ def write_figures(
     from mcsim.analysis.figures.gallery import drawn, gallery
     from mcsim.analysis.figures.style import FORMATS, save
 
-    views = _at(views_of(opened(address), studies), at)
+    views = _at(stored_views(address, studies), at)
     if kind:
         name = "-".join(filter(None, [kind, *vars(options).values()]))
         pictures = [(f"{view.name}-{name}", partial(drawn, view, kind, options)) for view in views]
@@ -79,7 +79,7 @@ def write_figures(
         raise InputError("\n".join(errors) or "there is nothing to draw by default. Choose a --kind and a --metric")
 
 
-def write_trial(trial: xr.Dataset, out: str) -> None:
+def write_trial(trial: "xr.Dataset", out: str) -> None:
     """The figure of a replayed trial."""
     from mcsim.analysis.figures import plot_trial, save
 

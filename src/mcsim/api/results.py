@@ -8,10 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from mcsim.analysis.comparing import Versus
-from mcsim.analysis.palette import with_palette
-from mcsim.analysis.summary import Question, tidy
+from mcsim.analysis.opening import Results, views_of
+from mcsim.analysis.palette import add_palette
+from mcsim.analysis.question import Question
+from mcsim.analysis.summary import tidy
 from mcsim.analysis.tables import Layout, formatted
-from mcsim.analysis.view import Results, views_of
 from mcsim.store import Address
 from mcsim.store.reading import open_tree
 
@@ -32,7 +33,9 @@ def load(store: str | os.PathLike[str]) -> xr.DataTree:
 
 
 def opened(address: Address) -> xr.DataTree:
-    return with_palette(open_tree(address))
+    tree = open_tree(address)
+    add_palette([study.attrs for study in tree.children.values()])
+    return tree
 
 
 def summarize(

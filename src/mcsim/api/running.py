@@ -4,15 +4,16 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import xarray as xr
 from distributed import Client
 
 from mcsim.analysis.labels import printable
+from mcsim.analysis.opening import stored_views
+from mcsim.analysis.question import Question
+from mcsim.analysis.tables import Layout, formatted
 from mcsim.api.asked import asked
 from mcsim.api.precision import check_targets, complete_precisely
-from mcsim.api.results import opened
 from mcsim.engine.cluster import Where
 from mcsim.engine.environment import single_threaded
 from mcsim.engine.lines import stopped
@@ -21,7 +22,9 @@ from mcsim.engine.session import Session
 from mcsim.errors import InputError, RunError
 from mcsim.scenario import Scenario, Source, read_scenario
 from mcsim.store import Address
-from mcsim.store.reading import open_tree
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,11 @@ class Finished:
     address: Address
     error: RunError | None
 
-    def asked(self) -> dict[str, xr.Dataset]:
-        """Of each study, just what the scenario asks for, in its order."""
-        tree = open_tree(self.address)
-        return {study.name: asked(study, tree[study.name].to_dataset()) for study in self.scenario.studies}
+    def tables(self) -> str:
+        """Of just what the scenario asks for, in its order."""
+        studies = self.scenario.studies
+        stored = {view.name: view for view in stored_views(self.address, [study.name for study in studies])}
+        return formatted([asked(study, stored[study.name]) for study in studies], Question(), Layout(), "text")
 
 
 def run(
@@ -55,7 +59,7 @@ def run(
     redo: bool = False,
     retry_failed: bool = False,
     quiet: bool = False,
-) -> xr.DataTree:
+) -> "xr.DataTree":
     """Compute what the store `out` lacks of a scenario, which is a YAML file or a dict, and return the store.
 
     `out` defaults to `outputs/<file's stem>.zarr`, or for a dict to `outputs/scenario.zarr`. Trials run on this
@@ -65,6 +69,8 @@ def run(
     Raises InputError for a mistake in the scenario, ChangedDefinition if the store holds results of another
     definition, and RunError if the run could not finish.
     """
+    from mcsim.api.results import opened  # The command does without xarray.
+
     where = Where(client, workers, scheduler, scheduler_file, cluster, jobs, cluster_options or {}, wait)
     studies = [study] if isinstance(study, str) else study
     reporter = Reporter(quiet=quiet)

@@ -63,7 +63,6 @@ def command(
     **where: Any,
 ) -> None:
     """Compute what the store lacks, and print the tables."""
-    from mcsim.analysis.tables import text_tables
     from mcsim.api.running import execute
     from mcsim.engine.cluster import Where
     from mcsim.engine.progress import Reporter
@@ -79,6 +78,6 @@ def command(
     except KeyboardInterrupt:
         raise KeyboardInterrupt(_HOW_TO_CONTINUE) from None
     reporter.notice(f"Results are in {finished.address}")
-    click.echo(text_tables(finished.asked()), nl=False)
+    click.echo(finished.tables(), nl=False)
     if finished.error:
         raise finished.error

@@ -42,15 +42,14 @@ def command(
     form: str,
 ) -> None:
     """Print tables of all that a store holds."""
-    from mcsim.analysis.summary import Question
+    from mcsim.analysis.opening import stored_views
+    from mcsim.analysis.question import Question
     from mcsim.analysis.tables import Layout, formatted
-    from mcsim.analysis.view import views_of
     from mcsim.api.status import shortcomings
     from mcsim.store import Address
-    from mcsim.store.reading import open_tree
 
     address = Address(store)
-    views = views_of(open_tree(address), studies)
+    views = stored_views(address, studies)
     tables = formatted(views, Question(metrics, statistics, versus), Layout(rows, columns, best), form)
     for notice in shortcomings(address, studies):
         click.echo(notice, err=True)

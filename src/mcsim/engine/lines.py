@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from mcsim.causes import Cause
 from mcsim.engine.changes import slot_of
 from mcsim.engine.claims import missing, slots_of
 from mcsim.engine.keeping import failures_of, keep
@@ -15,7 +16,7 @@ from mcsim.store import PROBATION, Slot, StudyWriter
 from mcsim.store.records import bugs_among
 from mcsim.tasks import Setup
 from mcsim.tasks.digest import agree
-from mcsim.tasks.outcomes import Cause, Outcome, Result
+from mcsim.tasks.outcomes import Outcome, Result
 from mcsim.tasks.simulation import Piece
 
 _MOST_VALUES = 1 << 20  # In one piece's outcome.

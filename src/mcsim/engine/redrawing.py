@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+from mcsim.causes import Cause
 from mcsim.engine.changes import Change, slot_of
 from mcsim.engine.claims import missing
 from mcsim.errors import RunError
 from mcsim.scenario import Study
 from mcsim.store import StoredStudy
 from mcsim.tasks.digest import agree
-from mcsim.tasks.outcomes import Cause, Outcome
+from mcsim.tasks.outcomes import Outcome
 from mcsim.tasks.simulation import Piece
 
 

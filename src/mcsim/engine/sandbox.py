@@ -20,9 +20,10 @@ from typing import IO, Any
 
 import psutil
 
+from mcsim.causes import Cause
 from mcsim.engine.sandboxed import Announcement, Request, receive
 from mcsim.errors import RunError
-from mcsim.tasks.outcomes import Cause, Outcome
+from mcsim.tasks.outcomes import Outcome
 from mcsim.tasks.simulation import Step
 
 

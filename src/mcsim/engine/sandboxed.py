@@ -14,9 +14,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
+from mcsim.causes import Cause
 from mcsim.engine.environment import one_blas_thread
 from mcsim.errors import RunError
-from mcsim.tasks.outcomes import Cause
 from mcsim.tasks.simulation import Piece, Step, Watcher, simulate
 
 _IDLE_SECONDS = 120

@@ -51,7 +51,8 @@ class Checked(WrapperStore[Store]):
     def for_each(self, action: Callable[[T], None], chunks: Sequence[T]) -> None:
         """Several at a time, to hide the wait for S3 or a network's disk."""
         if len(chunks) == 1:
-            return action(chunks[0])
+            action(chunks[0])
+            return
         with ThreadPoolExecutor(4 if isinstance(self._store, LocalStore) else 16) as pool:
             list(pool.map(action, chunks))
 

@@ -6,8 +6,8 @@ does, and holds the GIL while kernels wait for it.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import numcodecs
 import numpy as np
@@ -18,8 +18,28 @@ from mcsim.arrays import Array
 from mcsim.ranges import Ranges
 from mcsim.store.backend import Checked
 
-_Run = tuple[slice, slice]
-"""Along one axis, some positions within a chunk, and where they go among those that were asked for."""
+
+class Cut(NamedTuple):
+    """Some consecutive positions along one axis: their chunk, where they lie `within` it, and `among` all positions."""
+
+    number: int
+    within: slice
+    among: slice
+
+
+def cuts_of(positions: Sequence[int], step: int) -> Iterator[Cut]:
+    """For chunks of `step` positions."""
+    done = 0
+    for span in [positions] if isinstance(positions, range) else _consecutive(positions):
+        for number, run in Ranges.span(span.start, span.stop).by_block(step):
+            first = number * step
+            yield Cut(number, slice(run.start - first, run.stop - first), slice(done, done + len(run)))
+            done += len(run)
+
+
+def _consecutive(positions: Sequence[int]) -> list[range]:
+    groups = (list(group) for _, group in itertools.groupby(enumerate(positions), lambda pair: pair[1] - pair[0]))
+    return [range(group[0][1], group[-1][1] + 1) for group in groups]
 
 
 def compressors(dtype: "np.dtype[Any]") -> list[Any]:
@@ -59,29 +79,16 @@ class Chunks:
 
     def read(self, positions: Sequence[Sequence[int]]) -> Array:
         """The values at these positions along each axis, crossed."""
-        axes = [_runs(along, step) for along, step in zip(positions, self.shape, strict=True)]
+        axes = [defaultdict[int, list[Cut]](list) for _ in positions]
+        for axis, along, step in zip(axes, positions, self.shape, strict=True):
+            for cut in cuts_of(along, step):
+                axis[cut.number].append(cut)
         values = np.empty([len(along) for along in positions], self.dtype)
 
         def place(numbers: tuple[int, ...]) -> None:
             chunk = self.get(numbers)
-            for runs in itertools.product(*(axis[number] for axis, number in zip(axes, numbers, strict=True))):
-                values[tuple(into for _, into in runs)] = chunk[tuple(within for within, _ in runs)]
+            for cuts in itertools.product(*(axis[number] for axis, number in zip(axes, numbers, strict=True))):
+                values[tuple(cut.among for cut in cuts)] = chunk[tuple(cut.within for cut in cuts)]
 
         self.store.for_each(place, list(itertools.product(*axes)))
         return values
-
-
-def _runs(positions: Sequence[int], step: int) -> dict[int, list[_Run]]:
-    """By the number of each chunk that holds some of the positions."""
-    spans = [positions] if isinstance(positions, range) else _consecutive(positions)
-    runs, done = defaultdict(list), 0
-    for span in spans:
-        for number, part in Ranges.span(span.start, span.stop).by_block(step):
-            within = slice(part.start - number * step, part.stop - number * step)
-            runs[number].append((within, slice(done, done := done + len(part))))
-    return runs
-
-
-def _consecutive(positions: Sequence[int]) -> list[range]:
-    groups = (list(group) for _, group in itertools.groupby(enumerate(positions), lambda pair: pair[1] - pair[0]))
-    return [range(group[0][1], group[-1][1] + 1) for group in groups]

@@ -2,8 +2,9 @@
 
 import itertools
 import math
+import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +12,7 @@ import numpy as np
 import zarr
 
 from mcsim.arrays import Array
-from mcsim.ranges import Ranges
-from mcsim.store.chunks import Chunks
+from mcsim.store.chunks import Chunks, cuts_of
 from mcsim.store.layout import dimensions
 
 _Numbers = tuple[int, ...]
@@ -40,14 +40,15 @@ class Patches:
         if not (pending := self._pending[name]):
             self._chunks[name] = Chunks(self._arrays[name])
         chunks = self._chunks[name]
-        slot = [divmod(i, step) for i, step in zip(index, chunks.shape, strict=False)]
-        inner = map(_cuts, (start, 0), values.shape, chunks.shape[len(index) :])
-        for cuts in itertools.product(*inner):
-            numbers = tuple(axis[0] for axis in (*slot, *cuts))
+        steps = chunks.shape
+        outer, inside = tuple(map(operator.floordiv, index, steps)), tuple(map(operator.mod, index, steps))
+        spans = [range(first, first + size) for first, size in zip((start, 0), values.shape, strict=False)]
+        for cuts in itertools.product(*map(cuts_of, spans, steps[len(index) :])):
+            numbers = (*outer, *(cut.number for cut in cuts))
             if numbers not in pending:
                 pending[numbers] = _Pending(_size(chunks, numbers))
-            part = values[(..., *(taken for _, _, taken in cuts))]
-            pending[numbers].parts.append((tuple(axis[1] for axis in (*slot, *cuts)), part))
+            part = values[tuple(cut.among for cut in cuts)] if cuts else values
+            pending[numbers].parts.append(((*inside, *(cut.within for cut in cuts)), part))
             pending[numbers].lacks -= part.size
         self.bytes += values.nbytes
 
@@ -72,13 +73,6 @@ class Patches:
             content[(*place, ...)] = part
         if before is None or not _identical(before, content):
             chunks.put(numbers, content)
-
-
-def _cuts(start: int, count: int, step: int) -> Iterator[tuple[int, slice, slice]]:
-    """For `count` positions from `start`: each chunk's number, its positions, and which of the `count` they are."""
-    for number, run in Ranges.span(start, start + count).by_block(step):
-        first = number * step
-        yield number, slice(run.start - first, run.stop - first), slice(run.start - start, run.stop - start)
 
 
 def _size(chunks: Chunks, numbers: _Numbers) -> int:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Self
 
+from mcsim.causes import Cause
 from mcsim.ranges import Ranges
-from mcsim.tasks.outcomes import Cause
 
 PROBATION = Ranges.span(0, 20)
 """A method that raises in all of these trials of a cell is taken to be broken, and its others are not run."""

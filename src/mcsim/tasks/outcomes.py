@@ -4,11 +4,11 @@ import re
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
 from mcsim.arrays import Floats
+from mcsim.causes import Cause
 from mcsim.errors import Failed
 from mcsim.registry import Component
 from mcsim.registry.blame import PACKAGE, described, raised_at
@@ -17,35 +17,17 @@ from mcsim.tasks.base import Values
 _MOST_WARNINGS = 20  # Kinds in one result.
 
 
-@dataclass(frozen=True)
-class Cause:
-    """Why a trial failed. A `bug` is an exception other than `mcsim.Failed`.
-
-    With a `metric`, only that metric's value is missing, and the trial counts as done.
-    """
-
-    error: str
-    traceback: str = ""
-    bug: bool = False
-    metric: str = ""
-
-    @classmethod
-    def of(cls, error: BaseException, component: Component | None = None) -> Self:
-        """An error that passed through no line of a user's, such as a wrong shape, points at their `component`."""
-        report = traceback.TracebackException.from_exception(error)
-        frames = [frame for frame in report.stack if not frame.filename.startswith(PACKAGE)]
-        report.stack = traceback.StackSummary.from_list(frames or report.stack[-1:])
-        message, bug, where = described(error)[:1000], not isinstance(error, Failed), raised_at(error)
-        if not where and component and (where := component.where):
-            report.stack = traceback.StackSummary.from_list([(where.file, where.line or 0, component.name, None)])
-        if bug and where:
-            message += f" ({Path(where.file).name}:{where.line})"
-        return cls(message, "".join(report.format())[-20_000:], bug)
-
-    @property
-    def kind(self) -> str:
-        """Equal for errors that differ only in the numbers that they mention."""
-        return re.sub(r"-?\d[\da-fx.+-]*", "#", self.error) + self.metric
+def cause_of(error: BaseException, component: Component | None = None) -> Cause:
+    """An error that passed through no line of a user's, such as a wrong shape, points at their `component`."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame in report.stack if not frame.filename.startswith(PACKAGE)]
+    report.stack = traceback.StackSummary.from_list(frames or report.stack[-1:])
+    message, bug, where = described(error)[:1000], not isinstance(error, Failed), raised_at(error)
+    if not where and component and (where := component.where):
+        report.stack = traceback.StackSummary.from_list([(where.file, where.line or 0, component.name, None)])
+    if bug and where:
+        message += f" ({Path(where.file).name}:{where.line})"
+    return Cause(message, "".join(report.format())[-20_000:], bug)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from mcsim.causes import Cause
 from mcsim.ranges import Ranges
 from mcsim.registry import Spec
 from mcsim.registry.global_state import borrowed_global_state
@@ -18,7 +19,7 @@ from mcsim.tasks.calling import Draws
 from mcsim.tasks.digest import digest
 from mcsim.tasks.listening import Listener
 from mcsim.tasks.names import name_problem
-from mcsim.tasks.outcomes import Cause, Outcome, Result
+from mcsim.tasks.outcomes import Outcome, Result, cause_of
 from mcsim.tasks.scoring import MetricFunction, Scorer
 from mcsim.tasks.setup import Setup
 
@@ -230,6 +231,6 @@ class _Simulation:
         except (Exception, SystemExit) as error:
             self.watcher.failed(error)
             own = [part.component for part in spec.walk() if not part.component.builtin] if spec else []
-            return Cause.of(error, own[0] if len(own) == 1 else None)
+            return cause_of(error, own[0] if len(own) == 1 else None)
         finally:
             self.heard.restore_filters()

@@ -13,10 +13,11 @@ from matplotlib.ticker import NullLocator
 from mcsim.analysis.figures.style import GREY, finish, looks, name_axes, panels, text
 from mcsim.analysis.labels import cell_label, label
 from mcsim.analysis.measuring import Figures, measures
+from mcsim.analysis.opening import Results, views_of
+from mcsim.analysis.question import Question
 from mcsim.analysis.statistics import Measure
-from mcsim.analysis.summary import Question
 from mcsim.analysis.tables.choosing import headline, leading_metrics
-from mcsim.analysis.view import ESTIMATOR, POSITIONS, Results, View, views_of
+from mcsim.analysis.view import ESTIMATOR, POSITIONS, View
 from mcsim.arrays import Floats, Ints
 from mcsim.errors import InputError, unknown
 

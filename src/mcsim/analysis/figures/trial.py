@@ -1,10 +1,11 @@
 """The figure of one replayed trial."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,6 +13,9 @@ from matplotlib.figure import Figure
 from mcsim.analysis.figures.style import GREY, finish, looks, panels, styled, text
 from mcsim.analysis.labels import cell_label
 from mcsim.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @styled
@@ -45,6 +49,8 @@ def plot_trial(trial: xr.Dataset) -> Figure:
 
 def _with_methods(trial: xr.Dataset) -> xr.Dataset:
     """After one method was selected."""
+    import xarray as xr
+
     own = {name: trial[name].expand_dims("estimator") for name in ("fitted", "weight", "selected") if name in trial}
     return xr.Dataset(
         {name: trial[name].variable for name in trial.data_vars if name not in own} | own, attrs=trial.attrs

@@ -1,17 +1,15 @@
 """The summary as tables. Each format is a module with `render(table)` and `paragraph(text)`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 
-import xarray as xr
-
-from mcsim.analysis.summary import Question, csv, tidy
+from mcsim.analysis.question import Question
 from mcsim.analysis.tables.arranging import BEST_CHOICES, Layout
 from mcsim.analysis.tables.choosing import tables_of
 from mcsim.analysis.view import View
 from mcsim.errors import InputError, unknown
 
-__all__ = ["FORMATS", "Layout", "formatted", "text_tables"]
+__all__ = ["FORMATS", "Layout", "formatted"]
 
 FORMATS = ("text", "csv", "markdown", "latex", "html")
 
@@ -26,12 +24,9 @@ def formatted(views: Sequence[View], question: Question, layout: Layout, form: s
             raise InputError(
                 "the CSV has one figure a row and no marks. Choose another format for rows, columns or best"
             )
+        from mcsim.analysis.summary import csv, tidy  # Only this needs pandas.
+
         return csv(tidy(views, question))
     writer = import_module(f"{__name__}.{form}")
     tables = tables_of(views, question, layout)
     return "\n".join(writer.paragraph(table) if isinstance(table, str) else writer.render(table) for table in tables)
-
-
-def text_tables(studies: Mapping[str, xr.Dataset]) -> str:
-    """For each study, the tables that its metrics call for."""
-    return formatted([View(study) for study in studies.values()], Question(), Layout(), "text")

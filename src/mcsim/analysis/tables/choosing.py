@@ -8,8 +8,8 @@ import numpy as np
 from mcsim.analysis.comparing import Reference
 from mcsim.analysis.labels import label
 from mcsim.analysis.measuring import Figures, batches, figures_of, measures, slots_of
+from mcsim.analysis.question import Question
 from mcsim.analysis.statistics import Measure
-from mcsim.analysis.summary import Question
 from mcsim.analysis.tables.arranging import OTHER_DIMENSIONS, Layout, arrange
 from mcsim.analysis.tables.table import Table
 from mcsim.analysis.view import ESTIMATOR, POSITIONS, View
@@ -64,7 +64,7 @@ def _idle_truths(view: View) -> Iterator[str]:
 def _failures(view: View) -> str:
     slots, counts = slots_of(view, "status"), np.zeros(view.shape[ESTIMATOR], dtype=int)
     for rows, batch in batches(view, "status", slots):
-        np.add.at(counts, slots[rows, ESTIMATOR], batch.failed.sum(axis=1))
+        np.add.at(counts, slots[rows, ESTIMATOR], batch.failed)
     failed = [f"{label(name)} {count:,}" for name, count in zip(view.levels["estimator"], counts, strict=True) if count]
     return f"Failed: {', '.join(failed)}." if failed else "None failed."
 

@@ -4,13 +4,14 @@ The NumPy versions stack a family's matrices, which they get once a cell, and ap
 """
 
 import tempfile
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from mcsim.estimators import smoothers
+from mcsim.scenario import read_scenario
 
+SIZES = 64, 512
 SD, MEMBER = 0.5, 9
 RNG = np.random.default_rng(0)
 FILES = tempfile.TemporaryDirectory()
@@ -21,9 +22,11 @@ def _span(start, stop, count):
 
 
 def _family(name, n):
-    """The family's type and parameters."""
+    """The family as a scenario writes it."""
+    if name == "union":
+        return [_family(part, n) for part in ("knn", "projection")]
     sizes, bandwidths = list(range(1, min(n // 2, 50) + 1)), _span(0.005, 0.2, 12)
-    return {
+    kind, parameters = {
         "knn": ("knn", {"k": sizes}),
         "knn without self": ("knn", {"k": sizes, "include_self": False}),
         "gaussian window": ("nadaraya_watson", {"bandwidth": bandwidths}),
@@ -33,10 +36,34 @@ def _family(name, n):
         "bins": ("projection", {"dimension": sizes, "basis": "piecewise_constant"}),
         "pinsker": ("pinsker", {"cutoff": _span(2, n / 2, 20)}),
         "convolution": ("convolution", {"power": [2**j for j in range(12)]}),
+        "periodic convolution": ("convolution", {"power": [2**j for j in range(12)], "boundary": "periodic"}),
         "kernel ridge": ("kernel_ridge", {"lambda": _span(1e-3, 10, 20), "bandwidth": 0.1}),
         "laplacian ridge": ("kernel_ridge", {"lambda": _span(1e-3, 10, 20), "bandwidth": 0.1, "kernel": "laplacian"}),
         "spline": ("spline", {"lambda": _span(1e-7, 1, 20)}),
     }[name]
+    return {"type": kind, **parameters}
+
+
+def _saved(name, values):
+    np.save(path := Path(FILES.name) / f"{name} {len(values)}.npy", values)
+    return str(path)
+
+
+def _study(family, n, design):
+    if design == "file":
+        x = np.random.default_rng(n).random(n)
+        data = {
+            "design": {"type": "file", "path": _saved("x", x)},
+            "signal": {"type": "file", "path": _saved("f", x**2)},
+        }
+    else:
+        data = {
+            "regular": {"signal": "sine"},
+            "density": {"signal": "sine", "design": {"type": "density", "formula": "0.5 + x"}},
+            "plane": {"signal": "sin(6 * x1) * x2", "design": {"type": "uniform", "dimension": 2}},
+            "cube": {"signal": "sin(6 * x1) * x2", "design": {"type": "regular", "dimension": 3}},
+        }[design]
+    return {"task": "denoising", "n": n, "family": _family(family, n), **data}
 
 
 def _correlated(n):
@@ -45,18 +72,19 @@ def _correlated(n):
 
 def _noise(name, n):
     if name == "matrix":
-        np.save(path := Path(FILES.name) / f"{n}.npy", _correlated(n))
-        return {"type": "gaussian", "covariance": str(path)}
+        return {"type": "gaussian", "covariance": _saved("covariance", _correlated(n))}
     special = {"ar1": {"ar1": 0.6}, "student": {"type": "student", "df": 5}, "growing": {"sd": f"{SD} * (0.5 + x)"}}
     return {"type": "gaussian", "sd": SD} | special.get(name, {"type": name})
 
 
 class Cell:
-    def __init__(self, family, n):
-        kind, parameters = _family(family, n)
-        self.n, self.x = n, np.arange(1, n + 1) / n
-        built = getattr(smoothers, kind)(self.x, **{k.replace("lambda", "lambda_"): v for k, v in parameters.items()})
-        self.f, self.matrices = np.sin(2 * np.pi * self.x), np.array([built.matrix(m) for m in range(len(built))])
+    """The signal and the matrices are mcsim's own, since set-up is not timed."""
+
+    def __init__(self, family, n, design):
+        keys = _study(family, n, design) | {"methods": ["erm"]}
+        task = read_scenario({"trials": 1, "studies": {"s": keys}}).studies[0].cells[0].setup.prepare()
+        self.n, self.x, self.f = n, task.observations.x, task.observations.truth
+        self.matrices = np.array([task.family.matrix(m) for m in range(len(task.family))])
         self.stacked = self.matrices.reshape(-1, n)
         self.diagonals = np.einsum("kii->ki", self.matrices)
         self.degrees, self.squares = self.diagonals.sum(axis=1), (self.matrices**2).sum(axis=(1, 2))
@@ -64,7 +92,7 @@ class Cell:
         self.ar1 = np.linalg.cholesky(sigma), np.einsum("ij,kij->k", sigma, self.matrices), np.linalg.norm(sigma, 2)
 
 
-cell_of = cache(Cell)
+cell_of = lru_cache(4)(Cell)
 
 
 class Batch:
@@ -128,7 +156,7 @@ def risk_estimate(batch):
     fitted = np.einsum("tk,tki->ti", weights, gaps)
     gaps -= fitted[:, None]
     terms = 2 * cell.degrees - cell.squares + 2 * np.einsum("tki,tki->tk", gaps, gaps) / batch.beta
-    return np.mean((batch.y - fitted) ** 2, axis=1) + SD**2 * (2 * (weights * terms).sum(axis=1) / cell.n - 1)
+    return [np.mean((batch.y - fitted) ** 2, axis=1) + SD**2 * (2 * (weights * terms).sum(axis=1) / cell.n - 1)]
 
 
 def gcv(batch):
@@ -140,6 +168,13 @@ def leave_one_out(batch):
     rest = 1 - batch.cell.diagonals
     left_out = batch.residuals / np.maximum(rest, 1e-9)
     return batch.select(np.where(rest.min(axis=1) > 1e-9, np.einsum("tki,tki->tk", left_out, left_out), np.inf))
+
+
+def leave_one_neighbour_out(batch):
+    """For kNN a point is predicted from its k nearest others."""
+    others = cell_of("knn without self", batch.cell.n, "regular").stacked
+    left_out = (batch.y @ others.T).reshape(batch.fits.shape) - batch.y[:, None]
+    return batch.select(np.einsum("tki,tki->tk", left_out, left_out))
 
 
 def minimal_penalty(batch):
@@ -186,64 +221,94 @@ def _batches(cell, trials, noise, covariance):
     return (Batch(cell, min(size, trials - first), noise, covariance) for first in range(0, trials, size))
 
 
-def numpy_losses(family, n, methods, noise, covariance, trials):
-    """Each method's losses (trials,)."""
-    cell, losses = cell_of(family, n), {method: [] for method in methods}
-    for batch in _batches(cell, trials, noise, covariance):
-        for method in methods:
-            losses[method].append(np.mean((METHODS[method](batch) - cell.f) ** 2, axis=1))
-    return {method: np.concatenate(parts) for method, parts in losses.items()}
+def losses(methods, batch):
+    return [np.mean((method(batch) - batch.cell.f) ** 2, axis=1) for method in methods]
 
 
-def numpy_risk_estimates(family, n, trials):
-    cell = cell_of(family, n)
-    return np.concatenate([risk_estimate(batch) for batch in _batches(cell, trials, "gaussian", "known")])
+def every_metric(batch):
+    """Those of `erm` and of the members."""
+    gaps, selected = batch.fits - batch.cell.f, batch.risks.argmin(axis=1)
+    each = np.einsum("tki,tki->tk", gaps, gaps) / batch.cell.n
+    loss, weights = each[np.arange(len(each)), selected], np.eye(each.shape[1])[selected]
+    return (
+        loss,
+        np.sqrt(batch.cell.n * loss),
+        selected,
+        weights,
+        each.min(axis=1),
+        each,
+        batch.risks / batch.cell.n - SD**2,
+    )
+
+
+def numpy_metrics(metrics, family, n, design, noise, covariance, trials):
+    batches = _batches(cell_of(family, n, design), trials, noise, covariance)
+    return [np.concatenate(parts) for parts in zip(*map(metrics, batches), strict=True)]
 
 
 def numpy_member(family, n, trials):
     """One matrix is all that a fixed member needs."""
-    cell, size, losses = cell_of(family, n), max(2**16 // n, 64), []
+    cell, size, losses = cell_of(family, n, "regular"), max(2**16 // n, 64), []
     for first in range(0, trials, size):
         y = cell.f + SD * RNG.standard_normal((min(size, trials - first), n))
         losses.append(np.mean((y @ cell.matrices[MEMBER].T - cell.f) ** 2, axis=1))
-    return np.concatenate(losses)
+    return [np.concatenate(losses)]
 
 
-def _study(n, family, methods, noise="gaussian", metric="loss"):
-    kind, parameters = _family(family, n)
-    data = {"task": "denoising", "n": n, "signal": "sine", "noise": _noise(noise, n)}
-    return data | {"family": {"type": kind, **parameters}, "methods": methods, "metrics": [metric]}
+_EVERY_METRIC = ["loss", "error", "selected", "weight", "oracle_loss", "member_loss", "member_risk_estimate"]
+_FAMILIES = [
+    *("knn", "knn without self", "gaussian window", "rectangular window", "epanechnikov window", "projection", "bins"),
+    *("pinsker", "convolution", "periodic convolution", "kernel ridge", "laplacian ridge", "spline", "union"),
+]
 
 
-def _case(name, n, family="knn", methods=("erm", "ewa", "sewa"), noise="gaussian", covariance="known"):
-    replicates = {"type": "replicates", "count": 5, "structure": covariance}
-    options = {} if covariance == "known" else {"covariance": covariance if covariance == "differences" else replicates}
-    study = _study(n, family, [{"type": method, **options} for method in methods], noise)
-    return f"{name}, n = {n}", study, partial(numpy_losses, family, n, methods, noise, covariance)
+def cases(n):
+    def case(
+        name,
+        family="knn",
+        methods=("erm", "ewa", "sewa"),
+        design="regular",
+        noise="gaussian",
+        covariance="known",
+        metrics=None,
+    ):
+        source = (
+            covariance if covariance == "differences" else {"type": "replicates", "count": 5, "structure": covariance}
+        )
+        written = [{"type": method} | ({} if covariance == "known" else {"covariance": source}) for method in methods]
+        names, version = metrics or (["loss"], partial(losses, [METHODS[method] for method in methods]))
+        study = _study(family, n, design) | {"noise": _noise(noise, n), "methods": written, "metrics": names}
+        return name, study, partial(numpy_metrics, version, family, n, design, noise, covariance)
 
-
-def _cases(n):
-    families = ["knn", "knn without self", "gaussian window", "rectangular window", "epanechnikov window", "projection"]
-    for family in [*families, "bins", "pinsker", "convolution", "kernel ridge", "laplacian ridge", "spline"]:
-        yield _case(family, n, family)
+    for family in _FAMILIES:
+        yield case(family, family)
+    others = {
+        "density": ["knn", "gaussian window", "spline"],
+        "plane": ["knn", "gaussian window", "epanechnikov window", "kernel ridge"],
+        "cube": ["knn"],
+        "file": ["convolution"],
+    }
+    for design, suited in others.items():
+        for family in suited:
+            yield case(f"{family}, design {design}", family, design=design)
     rivals = {
-        "gcv": ["knn"],
-        "leave_one_out": ["projection", "spline", "laplacian ridge"],
+        "gcv": ["knn", "spline"],
+        "leave_one_out": ["gaussian window", "projection", "spline", "laplacian ridge"],
         "minimal_penalty": ["spline"],
-        "q_aggregation": ["knn", "spline"],
+        "q_aggregation": ["knn", "gaussian window", "spline"],
     }
     for method, suited in rivals.items():
         for family in suited:
-            yield _case(f"{method} on {family}", n, family, (method,))
-    for family in "knn", "spline":
-        study = _study(n, family, [{"type": "member", "position": MEMBER}])
-        yield f"member of {family}, n = {n}", study, partial(numpy_member, family, n)
-        study = _study(n, family, ["sewa"], metric="risk_estimate")
-        yield f"risk_estimate on {family}, n = {n}", study, partial(numpy_risk_estimates, family, n)
+            yield case(f"{method} on {family}", family, (method,))
+    version = partial(losses, [leave_one_neighbour_out])
+    yield case("leave_one_out on knn", methods=["leave_one_out"], metrics=(["loss"], version))
+    for family in "knn", "gaussian window", "projection", "convolution", "laplacian ridge", "spline":
+        name, study, _ = case(f"member of {family}", family)
+        yield name, study | {"methods": [{"type": "member", "position": MEMBER}]}, partial(numpy_member, family, n)
+    for family in "knn", "gaussian window", "projection", "spline":
+        yield case(f"risk_estimate on {family}", family, ["sewa"], metrics=(["risk_estimate"], risk_estimate))
+    yield case("denoising every metric", methods=["erm"], metrics=(_EVERY_METRIC, every_metric))
     for noise in "growing", "ar1", "matrix", "laplace", "student", "uniform", "rademacher":
-        yield _case(f"{noise} noise", n, noise=noise)
+        yield case(f"{noise} noise", noise=noise)
     for source in "differences", "scalar", "diagonal", "full":
-        yield _case(f"covariance {source}", n, covariance=source)
-
-
-CASES = [*_cases(64), *_cases(512)]
+        yield case(f"covariance {source}", covariance=source)

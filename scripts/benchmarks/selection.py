@@ -14,13 +14,15 @@ from mcsim.estimators import selection
 RNG = np.random.default_rng(0)
 GRID = (np.arange(55_440) + 0.5) / 55_440
 RESAMPLES, FOLDS = 20, 5
+SIZES = 60, 1000
+FORMULA = "0.5 + 0.4 * sin(7 * x)"
 
 
-def _signal(x):
+def smooth_signal(x):
     return 0.5 + 0.4 * np.sin(7 * x)
 
 
-def _sums(bins, size, values=None):
+def bin_sums(bins, size, values=None):
     """Sums (trials, size) of values (trials, m) over each trial's bins."""
     flat = (bins + size * np.arange(len(bins))[:, None]).ravel()
     return np.bincount(flat, None if values is None else values.ravel(), len(bins) * size).reshape(-1, size)
@@ -33,7 +35,7 @@ def _sizes(n):
 @cache
 def _bin_means(size):
     """The means over each bin of s, s² and |2s − 1|."""
-    s, bins = _signal(GRID), (GRID * size).astype(int)
+    s, bins = smooth_signal(GRID), (GRID * size).astype(int)
     return [np.bincount(bins, values) / np.bincount(bins) for values in (s, s**2, np.abs(2 * s - 1))]
 
 
@@ -48,7 +50,7 @@ def _delta(n, size):
 
 
 LAWS = {
-    "efron": lambda trials, n: _sums(RNG.integers(n, size=(trials, n)), n),
+    "efron": lambda trials, n: bin_sums(RNG.integers(n, size=(trials, n)), n),
     "poisson": lambda trials, n: RNG.poisson(1, (trials, n)),
     "rademacher": lambda trials, n: 2.0 * RNG.integers(2, size=(trials, n)),
     "hold_out": lambda trials, n: RNG.permuted(np.tile([0.0, 2.0], (trials, n // 2)), axis=1),
@@ -90,16 +92,16 @@ def _chosen_losses(method, criteria, losses):
 @np.errstate(all="ignore")
 def _regression(method, n, trials, law="efron", sizes=None):
     x = RNG.random((trials, n))
-    y = _signal(x) + RNG.standard_normal(x.shape)
+    y = smooth_signal(x) + RNG.standard_normal(x.shape)
     squares, criteria, losses = y**2, [], []
     if method == "mallows":
         fine = (x * (n // 2)).astype(int)
-        count, total = _sums(fine, n // 2), _sums(fine, n // 2, y)
+        count, total = bin_sums(fine, n // 2), bin_sums(fine, n // 2, y)
         variance = (squares.sum(axis=1) - (total**2 / np.maximum(count, 1)).sum(axis=1)) / (n - (count > 0).sum(axis=1))
     resamples = _bootstrap(trials, n, law) if method == "simulated" else []
     for size in sizes or _sizes(n):
         bins, (level, square, _) = (x * size).astype(int), _bin_means(size)
-        count, total = _sums(bins, size), _sums(bins, size, y)
+        count, total = bin_sums(bins, size), bin_sums(bins, size, y)
         mean = np.where(count < 2, np.nan, total / count)
         criterion = (squares.sum(axis=1) - (total * mean).sum(axis=1)) / n
         losses.append(((mean - level) ** 2 + square - level**2).mean(axis=1))
@@ -110,18 +112,18 @@ def _regression(method, n, trials, law="efron", sizes=None):
         elif method == "expected_ideal":
             criterion += (2 + _delta(n, size)) * (1 + square - level**2).sum() / n
         elif method == "resampling":
-            residual_sums = _sums(bins, size, squares) - total * mean
+            residual_sums = bin_sums(bins, size, squares) - total * mean
             criterion += (_inflation(law, n)[count] * residual_sums / (count - 1)).sum(axis=1) / n
         elif method == "leave_one_out":
-            criterion = ((_sums(bins, size, squares) - total * mean) * (count / (count - 1)) ** 2).sum(axis=1) / n
+            criterion = ((bin_sums(bins, size, squares) - total * mean) * (count / (count - 1)) ** 2).sum(axis=1) / n
         elif method == "simulated":
-            drawn = np.array([[_sums(bins, size, w), _sums(bins, size, w * y)] for w in resamples])
+            drawn = np.array([[bin_sums(bins, size, w), bin_sums(bins, size, w * y)] for w in resamples])
             terms = (count + drawn[:, 0]) * (drawn[:, 1] / drawn[:, 0] - mean) ** 2
             criterion += (np.nansum(terms, axis=0) / (drawn[:, 0] > 0).sum(axis=0)).sum(axis=1) / n
         elif method in ("cross_validation", "vfold_penalty"):
             held_out, everywhere = [], []
             for j in range(FOLDS):
-                count_j, total_j = _sums(bins[:, j::FOLDS], size), _sums(bins[:, j::FOLDS], size, y[:, j::FOLDS])
+                count_j, total_j = bin_sums(bins[:, j::FOLDS], size), bin_sums(bins[:, j::FOLDS], size, y[:, j::FOLDS])
                 trained = (total - total_j) / (count - count_j)
                 held_out.append(squares[:, j::FOLDS].sum(1) + (trained * (trained * count_j - 2 * total_j)).sum(1))
                 everywhere.append(squares.sum(axis=1) + (trained * (trained * count - 2 * total)).sum(axis=1))
@@ -167,19 +169,19 @@ def _density(method, n, trials):
     resamples, kept = _bootstrap(trials, n) if method == "simulated" else [], x.shape[1]
     for size in _sizes(kept):
         bins = (x * size).astype(int)
-        share = _sums(bins, size) / kept
+        share = bin_sums(bins, size) / kept
         norm = size * (share**2).sum(axis=1)
         losses.append(4 / 3 + norm - 2 * share @ ((2 * np.arange(size) + 1) / size))
         if method == "resampling":
             criteria.append(2 * (size - norm) / (n - 1) - norm)
         elif method == "simulated":
-            gaps = sum((_sums(bins, size, w - 1) ** 2).sum(axis=1) for w in resamples)
+            gaps = sum((bin_sums(bins, size, w - 1) ** 2).sum(axis=1) for w in resamples)
             criteria.append(2 * size * gaps / (n * (n - 1) * RESAMPLES) - norm)
         elif method == "block_resampling":
-            means = _sums(bins.reshape(trials * 10, -1), size).reshape(trials, 10, size) / (kept // 10)
+            means = bin_sums(bins.reshape(trials * 10, -1), size).reshape(trials, 10, size) / (kept // 10)
             criteria.append(2 * size / 10 * means.var(axis=1, ddof=1).sum(axis=1) - norm)
         else:
-            folds = np.array([_sums(bins[:, j::FOLDS], size) for j in range(FOLDS)])
+            folds = np.array([bin_sums(bins[:, j::FOLDS], size) for j in range(FOLDS)])
             trained = size * (n * share - folds) / (n - n // FOLDS)
             criteria.append((trained * (trained / size - 2 * folds / (n // FOLDS))).sum(axis=2).mean(axis=0))
     return _chosen_losses(method, criteria, losses)
@@ -187,7 +189,7 @@ def _density(method, n, trials):
 
 def _labelled(n, trials):
     x = RNG.random((trials, n))
-    return x, (RNG.random(x.shape) < _signal(x)) * 1.0
+    return x, (RNG.random(x.shape) < smooth_signal(x)) * 1.0
 
 
 @cache
@@ -201,20 +203,20 @@ def _classification(method, n, trials):
     resamples = _bootstrap(trials, n) if method.endswith("resampling") else []
     for size in _sizes(n):
         bins, (level, _, margin) = (x * size).astype(int), _bin_means(size)
-        ones, zeros = _sums(bins, size, y), _sums(bins, size, 1 - y)
+        ones, zeros = bin_sums(bins, size, y), bin_sums(bins, size, 1 - y)
         losses.append((margin + np.where(ones > zeros, -1, 1) * (2 * level - 1)).mean(axis=1) / 2)
         criterion = np.minimum(ones, zeros).sum(axis=1) / n
         if method == "global_rademacher":
             criterion += _mean_distances(n)[(ones + zeros).astype(int)].sum(axis=1) / (2 * n)
         for w in resamples:
-            ones_w, zeros_w = _sums(bins, size, w * y), _sums(bins, size, w * (1 - y))
+            ones_w, zeros_w = bin_sums(bins, size, w * y), bin_sums(bins, size, w * (1 - y))
             gaps = zeros - zeros_w, ones - ones_w
             gap = np.where(ones_w > zeros_w, *gaps) if method == "resampling" else np.maximum(*gaps)
             criterion += gap.sum(axis=1) / (n * RESAMPLES)
         if method == "cross_validation":
             criterion = 0
             for j in range(FOLDS):
-                ones_j, zeros_j = (_sums(bins[:, j::FOLDS], size, v) for v in (y[:, j::FOLDS], 1 - y[:, j::FOLDS]))
+                ones_j, zeros_j = (bin_sums(bins[:, j::FOLDS], size, v) for v in (y[:, j::FOLDS], 1 - y[:, j::FOLDS]))
                 criterion += np.where(ones - ones_j > zeros - zeros_j, zeros_j, ones_j).sum(axis=1) / n
         criteria.append(criterion)
     return _chosen_losses(method, criteria, losses)
@@ -223,7 +225,7 @@ def _classification(method, n, trials):
 @cache
 def _cost_of_ones():
     """The excess loss of the label 0 everywhere, and what the label 1 below each point of the grid adds to it."""
-    margin = 2 * _signal(GRID) - 1
+    margin = 2 * smooth_signal(GRID) - 1
     return np.maximum(margin, 0).mean(), -margin.cumsum() / len(GRID)
 
 
@@ -239,22 +241,22 @@ def _plug_in(n, trials):
         weights = np.exp((risks.min(axis=1, keepdims=True) - risks) / (4 * variance))
         residuals *= (weights / weights.sum(axis=1, keepdims=True))[:, None]
         tails = (residuals / k)[..., ::-1].cumsum(axis=2)[..., ::-1]
-        eta = labels - residuals.sum(axis=2) + _sums(neighbours.reshape(len(rows), -1), n, tails)
+        eta = labels - residuals.sum(axis=2) + bin_sums(neighbours.reshape(len(rows), -1), n, tails)
         edges = np.pad((points[:, 1:] + points[:, :-1]) / 2, ((0, 0), (1, 1)), constant_values=(0, 1))
         losses.append(base + ((eta > 0.5) * np.diff(np.interp(edges, GRID, below))).sum(axis=1))
-    return np.concatenate(losses)
+    return [np.concatenate(losses)]
 
 
 def _variance(method, n, trials):
     data = RNG.standard_normal((trials, n))
     if method == "resampled_variance":
-        return data.var(axis=1)
+        return [data.var(axis=1)]
     if method == "sample_variance":
-        return data.var(axis=1, ddof=1)
+        return [data.var(axis=1, ddof=1)]
     if method == "scaled_mean_error":
-        return n * data.mean(axis=1) ** 2
+        return [n * data.mean(axis=1) ** 2]
     centred = data - data.mean(axis=1, keepdims=True)
-    return n * np.mean([(w * centred).mean(axis=1) ** 2 for w in _bootstrap(trials, n)], axis=0)
+    return [n * np.mean([(w * centred).mean(axis=1) ** 2 for w in _bootstrap(trials, n)], axis=0)]
 
 
 _METHODS = {
@@ -262,15 +264,14 @@ _METHODS = {
     "simulated": {"type": "resampling", "resamples": RESAMPLES},
     "leave_one_out": {"type": "cross_validation", "folds": "n"},
 }
-_FORMULA = "0.5 + 0.4 * sin(7 * x)"
 
 
-def _cases(n):
+def cases(n):
     def case(study, name, numpy_version, method=None):
         methods = {"M": method or _METHODS.get(name, name)}
-        return f"{study['task']} {name}, n = {n}", study | {"methods": methods}, partial(numpy_version, name, n)
+        return f"{study['task']} {name}", study | {"methods": methods}, partial(numpy_version, name, n)
 
-    study = {"task": "regression", "n": n, "signal": _FORMULA}
+    study = {"task": "regression", "n": n, "signal": FORMULA}
     for name in ["mallows", "expected_ideal", "resampling", "cross_validation", "vfold_penalty", *_METHODS]:
         yield case(study, name, _regression)
     for name in "slope_heuristics", "best_constant", "best_dimension":
@@ -279,10 +280,15 @@ def _cases(n):
         for name, resamples in ("resampling", None), ("simulated", RESAMPLES):
             methods = [{"type": "resampling", "weights": law, "resamples": resamples}]
             numpy_version = partial(_regression, name, n, law=law)
-            yield f"regression {name} {law}, n = {n}", study | {"methods": methods}, numpy_version
+            yield f"regression {name} {law}", study | {"methods": methods}, numpy_version
+    methods, numpy_version = (
+        [{"type": "resampling", "weights": "leave_one_out"}],
+        partial(_regression, law="leave_one_out"),
+    )
+    yield "regression resampling leave_one_out", study | {"methods": methods}, partial(numpy_version, "resampling", n)
     dyadic = study | {"family": {"type": "regressogram", "partition": "dyadic"}, "methods": ["mallows"]}
     sizes = [2**power for power in range((n // 2).bit_length())]
-    yield f"regression dyadic, n = {n}", dyadic, partial(_regression, "mallows", n, sizes=sizes)
+    yield "regression dyadic", dyadic, partial(_regression, "mallows", n, sizes=sizes)
 
     study = {"task": "density", "n": n, "density": "x"}
     for name in "resampling", "simulated", "cross_validation":
@@ -291,7 +297,7 @@ def _cases(n):
         yield case(study | {"family": {"type": "projection", "basis": basis}}, basis, _density, "resampling")
     yield case(study | {"ar1": 0.6, "blocks": 10}, "block_resampling", _density)
 
-    study = {"task": "classification", "n": n, "signal": _FORMULA}
+    study = {"task": "classification", "n": n, "signal": FORMULA}
     for name in "global_rademacher", "cross_validation":
         yield case(study, name, _classification)
     for name in "global_resampling", "resampling":
@@ -303,6 +309,3 @@ def _cases(n):
     for name in "resampled_variance", "sample_variance", "scaled_mean_error":
         yield case(study, name, _variance)
     yield case(study, "simulated variance", _variance, {"type": "resampled_variance", "resamples": RESAMPLES})
-
-
-CASES = [*_cases(60), *_cases(1000)]

@@ -1,16 +1,20 @@
 """`python -m mcsim` and `mcsim`: the command line, with the settings that belong to its whole process."""
 
+import atexit
 import gc
 import io
+import os
 import sys
 
 from mcsim.cli import main
 
 
 def start() -> None:
-    # Importing the libraries makes a great many objects that live to the end. Looking through them for garbage as
-    # they come would be a good part of a short run.
-    gc.set_threshold(100_000, 20, 100)
+    # Importing the libraries makes a great many objects that live to the end. Looking through them for garbage, as
+    # they come and again at exit, would be a good part of a short run.
+    gc.set_threshold(1_000_000, 20, 100)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Trials use one anyway, and idle ones spin for a while.
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # Redirected on Windows, it could not hold σ.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -165,7 +165,7 @@ def test_slow_trials_of_one_cell_spread_over_all_workers(run, tmp_path):
 def test_built_ins_give_equal_bits_in_the_processes_of_a_long_run(run, tables, tmp_path, monkeypatch):
     sent, simulate = [], sandbox.simulate
     monkeypatch.setattr(sandbox, "simulate", lambda *arguments: sent.append(1) or simulate(*arguments))
-    monkeypatch.setattr(Dispatcher, "_judge_length", lambda self, share: setattr(self, "_apart", True))
+    monkeypatch.setattr(Dispatcher, "_judge_length", lambda self, share: setattr(self, "_spread", True))
     run(TABLES)
     assert sent
     assert_same_bits(tmp_path / "store.zarr", tables)

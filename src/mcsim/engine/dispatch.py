@@ -46,7 +46,7 @@ class Dispatcher:
         self._run, self._sandboxed = uuid.uuid4().hex, False
         self._workers: dict[str, int] = self._client.nthreads()
         self._mark: tuple[float, float] | None = None
-        self._apart = False
+        self._spread = False
         self._census: Future[dict[str, int]] | None = None
         self._counted = self._staffed = self._told = time.monotonic()
         self._kills = 0
@@ -93,8 +93,8 @@ class Dispatcher:
 
     def _submit(self, pieces: list[Piece], seconds: float) -> "Future[list[Outcome]]":
         self._check_scheduler()
-        parcels = [Parcel.of(piece, apart=self._apart) for piece in pieces]
-        self._sandboxed |= any(parcel.apart for parcel in parcels)
+        parcels = [Parcel.of(piece, spread=self._spread) for piece in pieces]
+        self._sandboxed |= any(parcel.spread or not parcel.builtin for parcel in parcels)
         future: Future[list[Outcome]] = self._executor.submit(
             work, pickle.dumps(parcels), numerical_versions(), seconds, self._run
         )
@@ -130,7 +130,7 @@ class Dispatcher:
             self._mark = now, share
         elif self._mark and now > self._mark[0] + 0.3 and share > self._mark[1]:
             left = (1 - share) * (now - self._mark[0]) / (share - self._mark[1])
-            self._apart |= threads > 1 and left * threads > _LONG_RUN
+            self._spread |= threads > 1 and left * threads > _LONG_RUN
 
     def _check_scheduler(self) -> None:
         if self._client.status != "running":

@@ -35,9 +35,16 @@ class _Process:
         # Its temporary files go where they can be removed after it has been killed.
         self._temporary = tempfile.TemporaryDirectory(prefix="mcsim-", ignore_cleanup_errors=True)
         environment["TMPDIR"] = self._temporary.name
-        command = [sys.executable, "-P", "-c", "from mcsim.engine.sandboxed import serve; serve()"]
+        environment.pop("MALLOC_TRIM_THRESHOLD_", None)  # Dask's nanny sets it, against `keep_freed_memory`.
+        program = "import gc; gc.disable(); from mcsim.engine.sandboxed import serve; gc.freeze(); gc.enable(); serve()"
+        command = [sys.executable, "-P", "-c", program]
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=environment,
+            start_new_session=True,
+            pipesize=1 << 20,
         )
         self.messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=receive, args=(self.process.stdout, self.messages), daemon=True).start()

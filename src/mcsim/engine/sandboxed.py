@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from mcsim.causes import Cause
-from mcsim.engine.environment import one_blas_thread
+from mcsim.engine.environment import keep_freed_memory, one_blas_thread
 from mcsim.errors import RunError
 from mcsim.tasks.simulation import Piece, Step, Watcher, simulate
 
@@ -74,6 +74,7 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
+    keep_freed_memory()
     requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
 
     def send(message: object) -> None:

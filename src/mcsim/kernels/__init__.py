@@ -8,9 +8,20 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """What `cache=True` gives, but loading a kernel does not first import the whole compiler, and SciPy with it."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 def kernel(function: F) -> F:
@@ -20,7 +31,9 @@ def kernel(function: F) -> F:
     its qualified name, so that name gets a checksum of them all.
     """
     function.__qualname__ += f"_{_checksum(function.__module__):08x}"
-    return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher._cache = _Cache(function)
+    return cast(F, dispatcher)
 
 
 @cache

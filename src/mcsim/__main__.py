@@ -15,6 +15,7 @@ def start() -> None:
     gc.set_threshold(1_000_000, 20, 100)
     atexit.register(gc.freeze)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Trials use one anyway, and idle ones spin for a while.
+    sys.setswitchinterval(2e-4)  # A thread that is back from a kernel should not wait long for the GIL.
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # Redirected on Windows, it could not hold σ.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

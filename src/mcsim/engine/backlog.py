@@ -1,7 +1,7 @@
 """Cutting the lines of work into Dask tasks, by their measured cost."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from mcsim.engine.lines import Line
 from mcsim.tasks.outcomes import Outcome
@@ -9,15 +9,18 @@ from mcsim.tasks.simulation import Piece
 
 Batch = list[tuple[Line, Piece]]
 
-_SHORTEST_TASK = 0.03  # Seconds; Dask's own cost is a tenth of it.
+_SHORTEST_TASK = 0.05  # Seconds; Dask's own cost is a tenth of it.
 _PIECE_COST = 3e-4
+_FAST = 3e-7  # Seconds for one method on one trial.
 
 
 class Backlog:
     """Work is counted in units of one method on one trial."""
 
-    def __init__(self, lines: Iterable[Line]) -> None:
-        self._open = OrderedDict.fromkeys(lines)
+    def __init__(self, lines: Sequence[Line]) -> None:
+        # Every study begins early: its set-up then overlaps with the others' kernels, and its errors show at once.
+        firsts = {line.study.name: line for line in reversed(lines)}
+        self._open = OrderedDict.fromkeys([*firsts.values(), *lines])
         self._costs: dict[tuple[str, bool], float] = {}
         self.total = self._unsent = sum(demand.todo.count for line in self._open for demand in line.demands.values())
         self._done = 0
@@ -30,16 +33,17 @@ class Backlog:
     def take(self, seconds: float, threads: int) -> Batch:
         """Up to about `seconds` of work, and less near the end, so that all threads finish together.
 
-        A line that has not run yet is expected to cost what its study's last one did. A wrong guess does no harm,
-        since a worker hands back what it has not begun in time.
+        A line that has not run yet is expected to cost what its study's last one did, and a study's first to be
+        fast if it is batched. A wrong guess does no harm, since a worker hands back what it has not begun in time.
         """
         batch: Batch = []
         left = None
         while self._open and (left is None or left > 0):
             line = next(iter(self._open))
-            cost = line.cost or self._costs.get((line.study.name, line.batched))
+            measured = line.cost or self._costs.get((line.study.name, line.batched))
+            cost = measured or (_FAST if line.batched else None)
             if left is None:
-                left = min(seconds, max(self._unsent * (cost or 0) / (3 * threads), _SHORTEST_TASK))
+                left = min(seconds, max(self._unsent * (cost or 0) / (2 * threads), _SHORTEST_TASK if measured else 0))
             if not (piece := line.take(left, cost)):
                 del self._open[line]
                 continue

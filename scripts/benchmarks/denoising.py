@@ -40,6 +40,7 @@ def _family(name, n):
         "kernel ridge": ("kernel_ridge", {"lambda": _span(1e-3, 10, 20), "bandwidth": 0.1}),
         "laplacian ridge": ("kernel_ridge", {"lambda": _span(1e-3, 10, 20), "bandwidth": 0.1, "kernel": "laplacian"}),
         "spline": ("spline", {"lambda": _span(1e-7, 1, 20)}),
+        "few splines": ("spline", {"lambda": _span(1e-7, 1, 8)}),
     }[name]
     return {"type": kind, **parameters}
 
@@ -258,7 +259,8 @@ def numpy_member(family, n, trials):
 _EVERY_METRIC = ["loss", "error", "selected", "weight", "oracle_loss", "member_loss", "member_risk_estimate"]
 _FAMILIES = [
     *("knn", "knn without self", "gaussian window", "rectangular window", "epanechnikov window", "projection", "bins"),
-    *("pinsker", "convolution", "periodic convolution", "kernel ridge", "laplacian ridge", "spline", "union"),
+    *("pinsker", "convolution", "periodic convolution", "kernel ridge", "laplacian ridge", "spline"),
+    *("few splines", "union"),
 ]
 
 

@@ -223,7 +223,14 @@ CORRELATED = {"noise": {"type": "gaussian", "ar1": 0.5}}
         ({"methods": [{"type": "minimal_penalty", "threshold": 1}]}, "at least 2 and below 12, .* family knn"),
         ({"n": 100_000}, "knn with k up to 50,000 at n = 100,000 would hold 37.3 GiB"),
         ({"n": 100_000, "family": "projection"}, "projection on 50,000 functions at n = 100,000 would hold"),
-        ({"n": 6000, "family": {"type": "spline", "lambda": 1}}, "family spline at n = 6,000 would take"),
+        (
+            {"n": 6000, "family": {"type": "spline", "lambda": {"from": 1, "to": 200}}},
+            "family spline with 200 members at n = 6,000 would take",
+        ),
+        (
+            {"n": 6000, "family": {"type": "spline", "lambda": 1}, "metrics": ["residual_norm"]},
+            "metric residual_norm with family spline at n = 6,000 would take",
+        ),
         (PLANE | {"n": 40_000, "family": {"type": "nadaraya_watson", "bandwidth": 0.02}}, "nadaraya_watson.*GiB"),
         (WIDE | CORRELATED, "sewa with a covariance other .* family nadaraya_watson at n = 200,000 would take"),
         (WIDE | {"methods": [wiener]}, "the covariance matrix for wiener would hold"),

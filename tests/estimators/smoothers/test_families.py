@@ -1,6 +1,7 @@
 """Every family against its matrices, which come from plain definitions, scikit-learn and SciPy."""
 
 import tracemalloc
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -94,11 +95,12 @@ CASES = {
         for name, x in (("a line", LINE), ("a plane", PLANE))
     },
     **{
-        f"spline on {name}": lambda x=x: (
-            sm.spline(x, lambda_=[1e-6, 1e-3]),
-            [scipy_spline(x, penalty) for penalty in (1e-6, 1e-3)],
+        f"{len(penalties)} splines on {name}": lambda x=x, penalties=penalties: (
+            sm.spline(x, lambda_=penalties),
+            [scipy_spline(x, penalty) for penalty in penalties],
         )
         for name, x in (("a line", RNG.permutation(N) / N + LINE / (2 * N)), ("ties", TIED))
+        for penalties in ([1e-6, 1e-3], [1e-5])  # Two are diagonalized, and one is not.
     },
     "own matrices": lambda: (
         sm.from_matrices([sparse.coo_matrix(OWN[0]), OWN[1].tolist(), LinearOperator((N, N), OWN[2].dot), 0 * OWN[0]]),
@@ -126,6 +128,7 @@ def test_fits_equal_products_with_the_matrices(case):
     mixed = np.einsum("tk,tki->ti", w, each)
     for position, matrix in enumerate(matrices):
         np.testing.assert_allclose(family.matrix(position), matrix, **CLOSE)
+        np.testing.assert_allclose(fits.only_member(position), each[:, position], **CLOSE)
         np.testing.assert_allclose(fits.symmetrized_member(position), symmetrized[:, position], **CLOSE)
     np.testing.assert_allclose(fits.mix(w), mixed, **CLOSE)
     np.testing.assert_allclose(fits.symmetrized_mix(w), np.einsum("tk,tki->ti", w, symmetrized), **CLOSE)
@@ -136,6 +139,13 @@ def test_fits_equal_products_with_the_matrices(case):
         (fits.distances_from_mix(w), mixed),
     ]:
         np.testing.assert_allclose(found, ((aim[:, None] - each) ** 2).sum(axis=2), **CLOSE)
+
+
+def test_members_without_weight_in_some_trials(case):
+    family, matrices = case
+    y, selected = np.random.default_rng(2).normal(size=(40, N)), np.arange(40) // 15 % len(family)
+    fitted = family.fit(y).mix(np.eye(len(family))[selected])
+    np.testing.assert_allclose(fitted, np.einsum("tij,tj->ti", matrices[selected], y), **CLOSE)
 
 
 def covariances():
@@ -214,6 +224,40 @@ def test_gaussian_windows_of_low_rank_are_exact():
 def test_as_many_functions_as_points_interpolate(basis):
     for x in np.arange(1, 121) / 120, np.arange(1900, 2020), np.random.default_rng(7).random(120):
         np.testing.assert_allclose(sm.projection(x, basis=basis, dimension=[120]).matrix(0), np.eye(120), **CLOSE)
+
+
+def exact_spline(x, penalty):
+    """In rational numbers: g = Σ c_j |x − x_j|³/12 plus a line, with c orthogonal to the lines and y − g = λc."""
+    n, points, penalty = len(x), np.array([Fraction(point) for point in x]), Fraction(penalty)
+    identity, lines = np.eye(n, dtype=object), np.c_[points**0, points]
+    gram = np.abs(points[:, None] - points) ** 3 / 12 + penalty * identity
+    system = np.block([[gram, lines, identity], [lines.T, np.zeros((2, n + 2), dtype=object)]])
+    for j in range(n + 2):
+        pivot = system[j] / system[j, j]
+        system -= np.outer(system[:, j], pivot)
+        system[j] = pivot
+    return (identity - penalty * system[:n, n + 2 :]).astype(float)
+
+
+@pytest.mark.parametrize(
+    "x", [LINE[:8], 2000 + np.arange(8.0), np.array([1, 0, 1e-9, 1e-9, 0.3, 0.3 + 1e-12, 0.5, 0.5, 1 + 1e-7])]
+)
+def test_splines_are_exact_for_close_points_and_any_lambda(x):
+    penalties = [1e-300, 1e-10, 1e-5, 1, 1e10, 1e300]
+    fits = sm.spline(x, lambda_=penalties).fit(np.eye(len(x)))
+    for position, penalty in enumerate(penalties):
+        for found in fits.member(position), fits.only_member(position):
+            np.testing.assert_allclose(found, exact_spline(x, penalty), rtol=0, atol=1e-9)
+
+
+def test_splines_on_20_000_points_agree_with_scipy():
+    x, penalties = np.arange(20_000.0), [0.1, 1e4]
+    y = np.sin(x / 50) + np.random.default_rng(7).normal(size=len(x))
+    family, moved = sm.spline(x, lambda_=penalties), y + (x == 1234)
+    for position, penalty in enumerate(penalties):
+        fitted, moved_fit = make_smoothing_spline(x, np.c_[y, moved], lam=penalty)(x).T
+        np.testing.assert_allclose(family.fit(y).member(position)[0], fitted, **CLOSE)
+        assert family.diagonals()[position, 1234] == pytest.approx((moved_fit - fitted)[1234], rel=1e-8)
 
 
 def test_a_large_mean_does_not_cancel_the_residuals():

@@ -12,10 +12,11 @@ from mcsim.estimators.smoothers.explicit import from_matrices
 from mcsim.estimators.smoothers.family import Family, Fits
 from mcsim.estimators.smoothers.minimal_penalties import jump_variance, minimal_penalty
 from mcsim.estimators.smoothers.neighbours import knn
-from mcsim.estimators.smoothers.penalized import kernel_ridge, spline
 from mcsim.estimators.smoothers.projections import pinsker, projection
 from mcsim.estimators.smoothers.q_aggregates import q_aggregation
+from mcsim.estimators.smoothers.ridge import kernel_ridge
 from mcsim.estimators.smoothers.selectors import erm, gcv, leave_one_out, member
+from mcsim.estimators.smoothers.splines import spline
 from mcsim.estimators.smoothers.theory import OracleInequality, epsilons, risks
 from mcsim.estimators.smoothers.unions import union
 from mcsim.estimators.smoothers.windows import nadaraya_watson

@@ -95,7 +95,8 @@ def _risk_estimate(
     traces = family.traces(covariance)
     if symmetrized:
         traces = 2 * traces - family.variances(covariance)
-    divergence = (weights * traces).sum(axis=1) + 2 * fits.dispersion(weights, covariance, symmetrized) / beta
+    dispersion = fits.dispersion(weights, fitted, covariance, symmetrized)
+    divergence = (weights * traces).sum(axis=1) + 2 * dispersion / beta
     return np.asarray(np.asarray(((fits.y - fitted) ** 2).sum(axis=1) + 2 * divergence - covariance.trace) / family.n)
 
 

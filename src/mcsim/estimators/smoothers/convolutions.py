@@ -51,6 +51,7 @@ class _Fast(Basis):
 
     def __init__(self, order: Ints, boundary: str) -> None:
         self.n = self.rank = len(order)
+        self.cost = 12 * np.log2(self.n)
         in_order = (np.diff(order) == 1).all()
         self._order = slice(None) if in_order else order
         self._ranks = slice(None) if in_order else np.argsort(order)

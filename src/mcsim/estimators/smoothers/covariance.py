@@ -39,6 +39,10 @@ class Covariance(ABC, Sharing):
     def times(self, vectors: Floats) -> Floats:
         """Σv for each row v of (trials, n)."""
 
+    def inner(self, first: Floats, second: Floats) -> Floats:
+        """uᵀΣv (trials,) for each pair of rows."""
+        return np.asarray(np.einsum("ti,ti->t", first, self.times(second)))
+
     @abstractmethod
     def matrix(self) -> Floats:
         """Σ (n, n), or an estimate's (trials, n, n)."""
@@ -58,6 +62,9 @@ class Scalar(Covariance):
 
     def times(self, vectors: Floats) -> Floats:
         return np.asarray(self.variance[..., None] * vectors)
+
+    def inner(self, first: Floats, second: Floats) -> Floats:
+        return np.asarray(self.variance * np.einsum("ti,ti->t", first, second))
 
     def matrix(self) -> Floats:
         return np.asarray(self.variance[..., None, None] * np.eye(self.n))

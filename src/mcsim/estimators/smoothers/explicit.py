@@ -72,10 +72,10 @@ class Explicit(Operator):
     def _transposed_panels(self) -> Panels:
         return Panels(self._matrix.T)
 
-    def apply(self, columns: Floats, out: Floats) -> None:
+    def weigh(self, columns: Floats, out: Floats) -> None:
         self._panels(columns, out)
 
-    def apply_transposed(self, columns: Floats, out: Floats) -> None:
+    def weigh_transposed(self, columns: Floats, out: Floats) -> None:
         self._transposed_panels(columns, out)
 
     def diagonal(self) -> Floats:

@@ -196,14 +196,20 @@ class Fits(ABC, Sharing):
         """‖Σ w_μ A_μy − A_λy‖² (trials, K)."""
         return self.distances(self.mix(weights))
 
-    def dispersion(self, weights: Floats, covariance: Covariance, symmetrized: bool) -> Floats:
-        """Σ w_λ ⟨Ã_λy − Σ w Ãy, Σ(B_λy − Σ w By)⟩ (trials,). Ã is the symmetrized A, and B is Ã or else A."""
-        centre, total = self.symmetrized_mix(weights), np.zeros(self.trials)
-        other_centre = centre if symmetrized else self.mix(weights)
+    def only_member(self, member: int) -> Floats:
+        """`member`, for a caller that wants no other in any trial. So a set-up for that one alone may pay."""
+        return self.member(member)
+
+    def dispersion(self, weights: Floats, fitted: Floats, covariance: Covariance, symmetrized: bool) -> Floats:
+        """Σ w_λ ⟨Ã_λy − Σ w Ãy, Σ(B_λy − fitted)⟩ (trials,), where `fitted` is Σ w By.
+
+        Ã is the symmetrized A, and B is Ã or else A.
+        """
+        centre, total = fitted if symmetrized else self.symmetrized_mix(weights), np.zeros(self.trials)
         for member in range(len(self.family)):
-            gap = self.symmetrized_member(member) - centre
-            other_gap = gap if symmetrized else self.member(member) - other_centre
-            total += weights[:, member] * np.einsum("ti,ti->t", gap, covariance.times(other_gap))
+            gap = self.symmetrized_member(member)
+            gap -= centre
+            total += weights[:, member] * covariance.inner(gap, gap if symmetrized else self.member(member) - fitted)
         return total
 
     def squared_norms(self) -> Floats:

@@ -1,6 +1,6 @@
 """How much a family may hold and compute at once, or before its first trial."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mcsim.errors import InputError
 
@@ -23,6 +23,12 @@ def require_time(
         raise InputError(
             f"{what} would take {operations:.2g} operations to set up, and the limit is {most:.2g}. {remedy}", key=key
         )
+
+
+def require_eigenvectors(what: str, n: int, ranks: Sequence[float], members: int, remedy: str) -> None:
+    """Refuse to diagonalize n × n matrices of these ranks, each for that many members."""
+    require_time(what, sum((2 if rank == n else 6) * n * rank**2 for rank in ranks), remedy)
+    require_memory(what, n * (sum(ranks) + 2 * max(ranks) + members * len(ranks)), remedy)
 
 
 def chunks(count: int, size: float) -> Iterator[slice]:

@@ -108,15 +108,12 @@ class NeighbourFits(Fits):
         mixed = _symmetrized_mix(self.family.neighbours, self.family.k, self.columns, to_columns(weights))
         return mixed.T[: self.trials]
 
-    def _alone(self, member: int) -> tuple[Array, Ints, Floats, Floats]:
-        """What the kernels take for a mix of that member alone."""
-        return self.family.neighbours, self.family.k[[member]], self.columns, np.ones((1, self.columns.shape[1]))
-
     def member(self, member: int) -> Floats:
-        return _mix(*self._alone(member)).T[: self.trials]
+        weights = np.ones((1, self.columns.shape[1]))
+        return _mix(self.family.neighbours, self.family.k[[member]], self.columns, weights).T[: self.trials]
 
     def symmetrized_member(self, member: int) -> Floats:
-        return _symmetrized_mix(*self._alone(member)).T[: self.trials]
+        return _symmetrized(self.family.neighbours, self.family.k[member], self.columns).T[: self.trials]
 
     def left_out_sums(self) -> Floats:
         return self.family.left_out.apply(self.y).residual_sums
@@ -185,6 +182,34 @@ def _mix(neighbours: Array, k: Ints, y: Floats, weights: Floats) -> Floats:
 
 
 @kernel
+def _symmetrized(neighbours: Array, k: int, y: Floats) -> Floats:
+    """Ay + Aᵀ(y − Ay) for one k, which needs none of the running sums of a mix."""
+    n = len(neighbours)
+    out, values, fitted = np.empty_like(y), scratch(n), scratch(n)
+    for first in range(0, y.shape[1], WIDTH):
+        fetch(y, first, values)
+        for i in range(n):
+            total = constant(0.0)
+            for m in range(k):
+                total += load(values, neighbours[i, m], 0)
+            mean = total * (1 / k)
+            store(fitted, i, 0, load(fitted, i, 0) + mean)
+            term = (load(values, i, 0) - mean) * (1 / k)
+            for m in range(k):
+                store(fitted, neighbours[i, m], 0, load(fitted, neighbours[i, m], 0) + term)
+        _hand_over(fitted, out, first)
+    return out
+
+
+@kernel
+def _hand_over(fitted: Floats, out: Floats, first: int) -> None:
+    """Move scratch space to the WIDTH trials from `first`, and leave it zero."""
+    for i in range(len(fitted)):
+        store(out, i, first, load(fitted, i, 0))
+        store(fitted, i, 0, 0.0)
+
+
+@kernel
 def _symmetrized_mix(neighbours: Array, k: Ints, y: Floats, weights: Floats) -> Floats:
     """With r_k = y − A_k y this is Σ w_k (y − r_k + A_kᵀr_k). The last term adds Σ_{k>m} w_k r_ki/k at j(i, m)."""
     n, depth = len(neighbours), _largest(k)
@@ -208,7 +233,5 @@ def _symmetrized_mix(neighbours: Array, k: Ints, y: Floats, weights: Floats) -> 
             for m in range(depth - 1, -1, -1):
                 tail += load(terms, m, 0)
                 store(fitted, neighbours[i, m], 0, load(fitted, neighbours[i, m], 0) + tail)
-        for i in range(n):
-            store(out, i, first, load(fitted, i, 0))
-            store(fitted, i, 0, 0.0)
+        _hand_over(fitted, out, first)
     return out

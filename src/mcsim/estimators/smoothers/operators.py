@@ -11,7 +11,7 @@ from mcsim.estimators.smoothers.covariance import Correlated
 from mcsim.estimators.smoothers.family import Family, Fits, leverage_scales
 from mcsim.estimators.smoothers.limits import require_memory
 from mcsim.kernels import kernel
-from mcsim.kernels.lanes import to_columns
+from mcsim.kernels.lanes import WIDTH, load, store, to_columns
 from mcsim.lazy import lazy
 
 Triplets = tuple[Array, Array, Floats]
@@ -19,19 +19,36 @@ Triplets = tuple[Array, Array, Floats]
 
 
 class Operator(ABC):
-    """One matrix A. `columns` and `out` are (n, trials), as kernels take them."""
+    """One matrix A = diag(shares) W. `columns` and `out` are (n, trials) as kernels take them, and may be one array.
+
+    The shares are left to whatever reads the product next, which saves a pass over it.
+    """
 
     n: int
     entries: int
     """How many are not zero."""
 
-    @abstractmethod
-    def apply(self, columns: Floats, out: Floats) -> None:
-        """Set `out` to A times `columns`."""
+    @lazy
+    def shares(self) -> Floats:
+        return self._shares()
+
+    def _shares(self) -> Floats:
+        return np.ones(self.n)
 
     @abstractmethod
-    def apply_transposed(self, columns: Floats, out: Floats) -> None:
-        """Set `out` to Aᵀ times `columns`, which it may overwrite."""
+    def weigh(self, columns: Floats, out: Floats) -> None:
+        """Set `out` to W times `columns`."""
+
+    def weigh_transposed(self, columns: Floats, out: Floats) -> None:
+        """Set `out` to Wᵀ times `columns`. Unless this is overridden, W is symmetric."""
+        self.weigh(columns, out)
+
+    def times(self, columns: Floats) -> Floats:
+        """A times `columns`."""
+        out = np.empty_like(columns)
+        self.weigh(columns, out)
+        out *= self.shares[:, None]
+        return out
 
     @abstractmethod
     def diagonal(self) -> Floats:
@@ -52,6 +69,11 @@ class Operators(Family):
     def __init__(self, operators: Sequence[Operator], members: Members, traits: Mapping[str, str | float]) -> None:
         self.operators, self.members, self.traits = operators, members, traits
         self.n, self.entries = operators[0].n, sum(operator.entries for operator in operators)
+
+    @lazy
+    def shares(self) -> Floats:
+        """Each member's (K, n)."""
+        return np.array([operator.shares for operator in self.operators])
 
     def apply(self, y: Floats) -> Fits:
         return OperatorFits(self, y)
@@ -75,43 +97,45 @@ class OperatorFits(Fits):
     family: Operators
 
     @lazy
-    def _fitted(self) -> Floats:
-        """Every A_λy (K, n, trials)."""
-        fitted = np.empty((len(self.family), *self.columns.shape))
-        for operator, out in zip(self.family.operators, fitted, strict=True):
-            operator.apply(self.columns, out)
-        return fitted
+    def _sums(self) -> Floats:
+        """Every W_λy (K, n, trials)."""
+        sums = np.empty((len(self.family), *self.columns.shape))
+        for operator, out in zip(self.family.operators, sums, strict=True):
+            operator.weigh(self.columns, out)
+        return sums
 
     def distances(self, target: Floats) -> Floats:
-        scales = np.ones((len(self.family), self.family.n))
-        return scaled_distances(self._fitted, self.spread(target.T), scales).T[: self.trials]
+        shares = self.family.shares
+        return scaled_distances(self._sums, shares, self.spread(target.T), np.ones_like(shares)).T[: self.trials]
 
     def left_out_sums(self) -> Floats:
-        return scaled_distances(self._fitted, self.columns, leverage_scales(self.family)).T[: self.trials]
+        scales = leverage_scales(self.family)
+        return scaled_distances(self._sums, self.family.shares, self.columns, scales).T[: self.trials]
 
     def mix(self, weights: Floats) -> Floats:
-        return _mix(self._fitted, to_columns(weights)).T[: self.trials]
+        return _mix(self._sums, self.family.shares, to_columns(weights)).T[: self.trials]
 
     def symmetrized_mix(self, weights: Floats) -> Floats:
         """Σ w_λ A_λy + Σ A_λᵀ w_λ(y − A_λy)."""
-        shares = to_columns(weights)
-        mixed, residuals, term = _mix(self._fitted, shares), np.empty_like(self.columns), np.empty_like(self.columns)
-        for operator, fitted, share in zip(self.family.operators, self._fitted, shares, strict=True):
-            _weigh_residuals(self.columns, fitted, share, residuals)
-            operator.apply_transposed(residuals, term)
-            mixed += term
+        mixed, term = np.zeros_like(self.columns), np.empty_like(self.columns)
+        for member, weight in enumerate(to_columns(weights)):
+            self._transposed_residuals(member, weight, term)
+            _add_member(self._sums[member], self.family.shares[member], weight, term, mixed)
         return mixed.T[: self.trials]
 
     def member(self, member: int) -> Floats:
-        fitted = np.empty_like(self.columns)
-        self.family.operators[member].apply(self.columns, fitted)
-        return fitted.T[: self.trials]
+        return self.family.operators[member].times(self.columns).T[: self.trials]
 
     def symmetrized_member(self, member: int) -> Floats:
-        fitted, term = self._fitted[member], np.empty_like(self.columns)
-        self.family.operators[member].apply_transposed(self.columns - fitted, term)
-        term += fitted
-        return term.T[: self.trials]
+        fitted, weight = np.empty_like(self.columns), np.ones(self.columns.shape[1])
+        self._transposed_residuals(member, weight, fitted)
+        _add_member(self._sums[member], self.family.shares[member], weight, None, fitted)
+        return fitted.T[: self.trials]
+
+    def _transposed_residuals(self, member: int, weight: Floats, out: Floats) -> None:
+        """Set `out` to w Aᵀ(y − Ay)."""
+        _weigh_residuals(self.columns, self._sums[member], self.family.shares[member], weight, out)
+        self.family.operators[member].weigh_transposed(out, out)
 
 
 class Projections(Operators):
@@ -142,32 +166,50 @@ class ProjectionFits(OperatorFits):
 
 
 @kernel
-def scaled_distances(fitted: Floats, target: Floats, scales: Floats) -> Floats:
-    """Σ_i (scales_λi (target_i − fitted_λi))² (K, trials), from (K, n, trials), (n, trials) and (K, n)."""
-    sums = np.zeros((len(fitted), target.shape[1]))
-    for member in range(len(fitted)):
-        total = sums[member]
+def scaled_distances(sums: Floats, shares: Floats, target: Floats, scales: Floats) -> Floats:
+    """Σ_i (scales_λi (target_i − shares_λi sums_λi))² (K, trials), from `sums` (K, n, trials)."""
+    distances = np.zeros((len(sums), target.shape[1]))
+    for member in range(len(sums)):
+        rows = sums[member]
         for i in range(len(target)):
-            scale, aim, row = scales[member, i], target[i], fitted[member, i]
-            for t in range(len(total)):
-                total[t] += (scale * (aim[t] - row[t])) ** 2
-    return sums
+            share, scale = shares[member, i], scales[member, i]
+            for first in range(0, target.shape[1], WIDTH):
+                gap = (load(target, i, first) - load(rows, i, first) * share) * scale
+                store(distances, member, first, load(distances, member, first) + gap * gap)
+    return distances
 
 
 @kernel
-def _mix(fitted: Floats, weights: Floats) -> Floats:
-    mixed = np.zeros(fitted.shape[1:])
-    for member in range(len(fitted)):
-        share = weights[member]
+def _mix(sums: Floats, shares: Floats, weights: Floats) -> Floats:
+    """Σ w_λ shares_λ sums_λ (n, trials). Where WIDTH trials give a member no weight, its sums are not read."""
+    mixed, firsts = np.zeros(sums.shape[1:]), np.empty(sums.shape[2] // WIDTH, np.int64)
+    for member in range(len(sums)):
+        rows, count = sums[member], 0
+        for first in range(0, sums.shape[2], WIDTH):
+            weighted = False
+            for t in range(first, first + WIDTH):
+                weighted |= weights[member, t] != 0
+            firsts[count], count = first, count + weighted
         for i in range(len(mixed)):
-            total, row = mixed[i], fitted[member, i]
-            for t in range(len(share)):
-                total[t] += share[t] * row[t]
+            share = shares[member, i]
+            for first in firsts[:count]:
+                term = load(rows, i, first) * share * load(weights, member, first)
+                store(mixed, i, first, load(mixed, i, first) + term)
     return mixed
 
 
 @kernel
-def _weigh_residuals(y: Floats, fitted: Floats, share: Floats, out: Floats) -> None:
+def _weigh_residuals(y: Floats, sums: Floats, shares: Floats, weight: Floats, out: Floats) -> None:
     for i in range(len(y)):
-        for t in range(len(share)):
-            out[i, t] = share[t] * (y[i, t] - fitted[i, t])
+        share = shares[i]
+        for t in range(len(weight)):
+            out[i, t] = share * weight[t] * (y[i, t] - share * sums[i, t])
+
+
+@kernel
+def _add_member(sums: Floats, shares: Floats, weight: Floats, term: Floats | None, out: Floats) -> None:
+    """Add wAy to `out`, and in the same pass any other `term`."""
+    for i in range(len(sums)):
+        share = shares[i]
+        for t in range(len(weight)):
+            out[i, t] += share * weight[t] * sums[i, t] + (0.0 if term is None else term[i, t])

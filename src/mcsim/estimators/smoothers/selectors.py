@@ -96,7 +96,7 @@ def member(
     """One fixed member: the one at that `position` from 0, or the one `where` a condition such as `k == 5` holds."""
     chosen, weights = _position(fits.family, position, where), np.zeros((fits.trials, len(fits.family)))
     weights[:, chosen] = 1
-    return estimate_of(fits, fits.member(chosen), weights, np.full(fits.trials, chosen))
+    return estimate_of(fits, fits.only_member(chosen), weights, np.full(fits.trials, chosen))
 
 
 @kernel

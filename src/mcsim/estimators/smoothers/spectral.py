@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from mcsim.arrays import Floats, Ints
 from mcsim.estimators.members import Members
 from mcsim.estimators.smoothers.covariance import Correlated, Covariance, Scalar
 from mcsim.estimators.smoothers.family import Family, Fits, leverage_scales
-from mcsim.estimators.smoothers.limits import chunks
+from mcsim.estimators.smoothers.limits import MOST_VALUES, chunks
 from mcsim.estimators.smoothers.operators import scaled_distances
 from mcsim.kernels import kernel
 from mcsim.kernels.lanes import WIDTH, constant, fetch, load, scratch, store, to_columns
@@ -23,6 +24,8 @@ class Basis(ABC):
     rank: int
     complete: bool
     """Whether they span every vector."""
+    cost: float
+    """A transform takes as long as a product with a matrix of n columns and this many rows."""
 
     @abstractmethod
     def forward(self, columns: Floats) -> Floats:
@@ -46,7 +49,7 @@ class Stored(Basis):
 
     def __init__(self, rows: Floats) -> None:
         self.rows, (self.rank, self.n) = np.ascontiguousarray(rows), rows.shape
-        self.complete = np.count_nonzero(rows.any(axis=1)) == self.n
+        self.complete, self.cost = np.count_nonzero(rows.any(axis=1)) == self.n, self.rank
 
     def forward(self, columns: Floats) -> Floats:
         return self.rows @ columns
@@ -55,7 +58,7 @@ class Stored(Basis):
         return self.rows.T @ coefficients
 
     def backward_part(self, coefficients: Floats, part: slice) -> Floats:
-        return self.rows[part].T @ coefficients
+        return np.asarray(np.dot(self.rows[part].T, coefficients))  # For one vector, `@` would not use BLAS.
 
     def vectors(self, part: slice) -> Floats:
         return self.rows[part]
@@ -102,6 +105,12 @@ class Spectral(Family):
 
     def apply(self, y: Floats) -> Fits:
         return SpectralFits(self, y)
+
+    def shortcut(self, member: int) -> Callable[[Floats], Floats] | None:
+        """What applies one member to columns faster than two transforms: its matrix, if every member's would fit."""
+        if self.n >= 2 * self.basis.cost or len(self) * self.n**2 > MOST_VALUES / 4:
+            return None
+        return partial(np.matmul, self.shared(("matrix", member), lambda: self.matrix(member)))
 
     def _vectors(self) -> Iterator[tuple[slice, Floats]]:
         return ((part, self.basis.vectors(part)) for part in chunks(self.basis.rank, self.n))
@@ -173,10 +182,10 @@ class SpectralFits(Fits):
         factors = self.family.factors
         return _distances(factors, self._coefficients, self._shrunk(factors, weights)).T[: self.trials]
 
-    def dispersion(self, weights: Floats, covariance: Covariance, symmetrized: bool) -> Floats:
+    def dispersion(self, weights: Floats, fitted: Floats, covariance: Covariance, symmetrized: bool) -> Floats:
         """Under white noise it is a covariance of the factors, along each vector of the basis."""
         if not isinstance(covariance, Scalar):
-            return super().dispersion(weights, covariance, symmetrized)
+            return super().dispersion(weights, fitted, covariance, symmetrized)
         first, shares = self.family.symmetrized_factors, to_columns(weights)
         second = first if symmetrized else self.family.factors
         along = (first * second).T @ shares - (first.T @ shares) * (second.T @ shares)
@@ -191,6 +200,10 @@ class SpectralFits(Fits):
     def member(self, member: int) -> Floats:
         return self._back(self.family.factors[member, :, None] * self._coefficients)
 
+    def only_member(self, member: int) -> Floats:
+        product = self.family.shortcut(member)
+        return product(self.columns).T[: self.trials] if product else self.member(member)
+
     def symmetrized_member(self, member: int) -> Floats:
         return self._back(self.family.symmetrized_factors[member, :, None] * self._coefficients)
 
@@ -201,9 +214,10 @@ class SpectralFits(Fits):
     def _left_out_by_steps(self) -> Floats:
         """Each member's fit is the last one's plus what changes, which for nested projections is one vector."""
         family, fitted, sums = self.family, np.zeros((1, *self.columns.shape)), []
+        ones = np.ones((1, family.n))
         for (part, steps), scales in zip(family.changes, leverage_scales(family), strict=True):
             fitted += family.basis.backward_part(steps * self._coefficients[part], part)
-            sums.append(scaled_distances(fitted, self.columns, scales[None]))
+            sums.append(scaled_distances(fitted, ones, self.columns, scales[None]))
         return np.concatenate(sums).T[: self.trials]
 
     def _left_out_of_contenders(self) -> Floats:

@@ -111,6 +111,10 @@ class UnionFits(Fits):
         part, position = self.family.locate(member)
         return self.parts[part].member(position)
 
+    def only_member(self, member: int) -> Floats:
+        part, position = self.family.locate(member)
+        return self.parts[part].only_member(position)
+
     def symmetrized_member(self, member: int) -> Floats:
         part, position = self.family.locate(member)
         return self.parts[part].symmetrized_member(position)

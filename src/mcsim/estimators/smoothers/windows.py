@@ -147,26 +147,19 @@ class Window(Operator):
         """Sets its second argument to W times its first."""
         return self._prepare()
 
-    @lazy
+    def weigh(self, columns: Floats, out: Floats) -> None:
+        self._weigh(columns, out)
+
     def _shares(self) -> Floats:
-        """D⁻¹ (n, 1)."""
         sums = np.empty((self.n, WIDTH))
-        self._weigh(np.ones_like(sums), sums)
-        return 1 / sums[:, :1]
-
-    def apply(self, columns: Floats, out: Floats) -> None:
-        self._weigh(columns, out)
-        out *= self._shares
-
-    def apply_transposed(self, columns: Floats, out: Floats) -> None:
-        columns *= self._shares
-        self._weigh(columns, out)
+        self.weigh(np.ones_like(sums), sums)
+        return 1 / sums[:, 0]
 
     def diagonal(self) -> Floats:
-        return self._shares[:, 0]
+        return self.shares
 
     def triplets(self) -> Iterator[Triplets]:
-        return ((rows, columns, weights * self._shares[rows, 0]) for rows, columns, weights in self._weights())
+        return ((rows, columns, weights * self.shares[rows]) for rows, columns, weights in self._weights())
 
 
 @compiled

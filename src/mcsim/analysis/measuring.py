@@ -1,6 +1,8 @@
 """From a study's trials to figures."""
 
-from collections.abc import Collection, Iterator, Sequence
+import os
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,12 +10,14 @@ import numpy as np
 
 from mcsim.analysis.estimates import Estimate, Sample, binomial_error
 from mcsim.analysis.statistics import STATISTICS, Measure, measure
-from mcsim.analysis.streams import Stream, count_true
+from mcsim.analysis.streams import STRETCH, Stream, count_true
 from mcsim.analysis.trials import Trials
 from mcsim.analysis.view import ESTIMATOR, MODEL, POSITIONS, View, gather
 from mcsim.arrays import Array, Bools, Floats, Ints
 from mcsim.store import DONE, EXCLUDED, FAILED, NOT_RUN
 from mcsim.store.layout import is_written
+
+_MOST_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -139,11 +143,25 @@ def counts_of(view: View, metric: str, slots: Ints) -> Ints:
     return view.requested(slots, shared=not view.has(metric, "estimator"))
 
 
-def batches(view: View, metric: str, slots: Ints, *, ordered: bool = False) -> Iterator[tuple[Ints, Batch]]:
-    """All the slots' trials, a few rows of `slots` at a time."""
+def for_each_batch(
+    view: View, metric: str, slots: Ints, action: Callable[[Ints, Batch], None], *, ordered: bool = False
+) -> None:
+    """Hand over all the slots' trials, a few rows of `slots` at a time. Long rows take a few threads."""
     trials = Trials(view, metric)
-    for rows, count in trials.batches(slots, counts_of(view, metric, slots), ordered=ordered):
-        yield rows, Batch(trials, metric, slots[rows], count)
+    batches = trials.batches(slots, counts_of(view, metric, slots), ordered=ordered)
+
+    @np.errstate(all="ignore")
+    def act(rows: Ints, count: int, trials: Trials) -> None:
+        action(rows, Batch(trials, metric, slots[rows], count))
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        long = []
+        for rows, count in batches:
+            if ordered or count <= STRETCH:
+                act(rows, count, trials)
+            else:
+                long.append((rows, count))
+        list(pool.map(lambda batch: act(*batch, Trials(view, metric)), long))
 
 
 @np.errstate(all="ignore")
@@ -154,19 +172,27 @@ def figures_of(view: View, wanted: Sequence[Measure]) -> list[Figures]:
     for one in wanted:
         if one not in found:
             groups.setdefault((one.metric, one.statistic.ordered), []).append(one)
-    for (metric, ordered), group in groups.items():
-        slots = slots_of(view, metric)
-        blanks, present = [Figures.blank(view, one, slots) for one in group], np.ones(len(slots), bool)
-        for rows, batch in batches(view, metric, slots, ordered=ordered):
-            for figures in blanks:
-                sample = batch.sample(figures.measure)
-                figures.fill(rows, figures.measure.estimate(sample), sample.size, batch.failed)
-                figures.lacking[rows] = batch.lacks(figures.measure)
-            present[rows] = batch.present
-            if view.source(metric) in POSITIONS and batch.lacks(group[0]).any():
-                present[rows] = _selects(batch, batch.having(view.source(metric)).true()[:, 0])
-        found |= {figures.measure: figures.where(present) for figures in blanks}
+    for group in groups.values():
+        found |= zip(group, _figures(view, group), strict=True)
     return [found[one] for one in wanted]
+
+
+def _figures(view: View, group: Sequence[Measure]) -> list[Figures]:
+    """For measures of one metric, of which all or none are ordered."""
+    metric, slots = group[0].metric, slots_of(view, group[0].metric)
+    blanks, present = [Figures.blank(view, one, slots) for one in group], np.ones(len(slots), bool)
+
+    def fill(rows: Ints, batch: Batch) -> None:
+        for figures in blanks:
+            sample = batch.sample(figures.measure)
+            figures.fill(rows, figures.measure.estimate(sample), sample.size, batch.failed)
+            figures.lacking[rows] = batch.lacks(figures.measure)
+        present[rows] = batch.present
+        if view.source(metric) in POSITIONS and batch.lacks(group[0]).any():
+            present[rows] = _selects(batch, batch.having(view.source(metric)).true()[:, 0])
+
+    for_each_batch(view, metric, slots, fill, ordered=group[0].statistic.ordered)
+    return [figures.where(present) for figures in blanks]
 
 
 def _selects(batch: Batch, selections: Array) -> Bools:
@@ -179,11 +205,14 @@ def _frequencies(view: View, measure: Measure) -> Figures:
     slots, models = slots_of(view, measure.metric), view.shape[MODEL]
     counts, failed = np.zeros((len(slots), models)), np.zeros(len(slots), dtype=np.int64)
     present = np.zeros(len(slots), dtype=bool)
-    for rows, batch in batches(view, measure.metric, slots):
+
+    def count(rows: Ints, batch: Batch) -> None:
         for positions, known in zip(batch.column(measure.metric), batch.having(measure.metric), strict=True):
             bins = (positions + models * np.arange(len(rows))[:, None])[known & (positions >= 0)]
             counts[rows] += np.bincount(bins.astype(int), minlength=len(rows) * models).reshape(-1, models)
         failed[rows], present[rows] = batch.failed, _selects(batch, counts[rows].sum(axis=1))
+
+    for_each_batch(view, measure.metric, slots, count)
     row, model = np.nonzero(present[:, None] & gather(view.members, slots[:, :MODEL]))
     sizes = counts.sum(axis=1).astype(np.int64)[row]
     share = counts[row, model] / sizes

@@ -23,7 +23,7 @@ from mcsim.tasks.simulation import Piece
 T = TypeVar("T")
 
 _MOST_KILLS = 3  # In a row with no result between. Dask reports one after a task has lost four workers.
-_LONG_RUN = 7  # Seconds still to go, times the threads of a worker, at which processes repay their start.
+_LONG_RUN = 4  # Seconds still to go, times the threads of a worker, at which processes repay their start.
 
 
 class Source(Protocol[T]):

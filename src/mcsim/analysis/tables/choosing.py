@@ -7,7 +7,7 @@ import numpy as np
 
 from mcsim.analysis.comparing import Reference
 from mcsim.analysis.labels import label
-from mcsim.analysis.measuring import Figures, batches, figures_of, measures, slots_of
+from mcsim.analysis.measuring import Figures, figures_of, for_each_batch, measures, slots_of
 from mcsim.analysis.question import Question
 from mcsim.analysis.statistics import Measure
 from mcsim.analysis.tables.arranging import OTHER_DIMENSIONS, Layout, arrange
@@ -62,9 +62,10 @@ def _idle_truths(view: View) -> Iterator[str]:
 
 
 def _failures(view: View) -> str:
-    slots, counts = slots_of(view, "status"), np.zeros(view.shape[ESTIMATOR], dtype=int)
-    for rows, batch in batches(view, "status", slots):
-        np.add.at(counts, slots[rows, ESTIMATOR], batch.failed)
+    slots = slots_of(view, "status")
+    failures = np.zeros(len(slots))
+    for_each_batch(view, "status", slots, lambda rows, batch: failures.put(rows, batch.failed))
+    counts = np.bincount(slots[:, ESTIMATOR], failures, view.shape[ESTIMATOR]).astype(int)
     failed = [f"{label(name)} {count:,}" for name, count in zip(view.levels["estimator"], counts, strict=True) if count]
     return f"Failed: {', '.join(failed)}." if failed else "None failed."
 

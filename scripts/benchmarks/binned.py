@@ -117,7 +117,8 @@ def classification(cell, trials, every_metric):
 def _select(cell, every_metric, risk, loss, *others):
     """The metrics of the penalty 2D/n."""
     dimensions, rows = cell.models.dimensions, np.arange(len(risk))
-    selected, oracle = np.nanargmin(risk + 2 * dimensions / cell.n, axis=1), np.nanargmin(loss, axis=1)
+    criteria = risk + (2 * dimensions / cell.n + 1e-12 * np.arange(len(dimensions)))  # Ties go to the first model.
+    selected, oracle = np.nanargmin(criteria, axis=1), np.nanargmin(loss, axis=1)
     metrics = [loss[rows, selected], loss[rows, oracle]]
     if every_metric:  # Of regular partitions, each of which has a dimension of its own.
         metrics += [selected, oracle, 2 * dimensions / cell.n + 0 * risk, np.isfinite(risk) * 1.0, *others]

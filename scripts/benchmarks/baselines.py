@@ -23,7 +23,7 @@ def knn_cell(n: int, signal: str, variance: float, trials: int) -> np.ndarray:
     for k in ks:
         complements[k - 1, points[:, None], nearest[:, :k]] -= 1 / k
     tall, errors = complements.reshape(-1, n), np.empty((3, trials))
-    wide, batch = np.ascontiguousarray(tall.T), 64
+    wide, batch = tall.T, 64
     for first in range(0, trials, batch):
         noise = rng.standard_normal((min(batch, trials - first), n)) * np.sqrt(variance)
         residuals = ((truth + noise) @ wide).reshape(len(noise), -1, n)

@@ -147,8 +147,7 @@ def for_each_batch(
     view: View, metric: str, slots: Ints, action: Callable[[Ints, Batch], None], *, ordered: bool = False
 ) -> None:
     """Hand over all the slots' trials, a few rows of `slots` at a time. Long rows take a few threads."""
-    trials = Trials(view, metric)
-    batches = trials.batches(slots, counts_of(view, metric, slots), ordered=ordered)
+    trials = Trials(view, metric, ordered=ordered)
 
     @np.errstate(all="ignore")
     def act(rows: Ints, count: int, trials: Trials) -> None:
@@ -156,7 +155,7 @@ def for_each_batch(
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         long = []
-        for rows, count in batches:
+        for rows, count in trials.batches(slots, counts_of(view, metric, slots)):
             if ordered or count <= STRETCH:
                 act(rows, count, trials)
             else:

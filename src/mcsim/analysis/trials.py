@@ -17,23 +17,23 @@ KEPT = 1 << 23  # Bytes of blocks that are kept for reuse, beside the latest thr
 
 
 class Trials:
-    """The trials of a metric, and of the variables that go with it."""
+    """The trials of a metric, and of the variables that go with it. For a quantile they are `ordered`."""
 
-    def __init__(self, view: View, metric: str) -> None:
-        self.view, self.shared = view, not view.has(metric, "estimator")
-        self._block = np.array(_block_shape(view, view.source(metric)))
+    def __init__(self, view: View, metric: str, *, ordered: bool = False) -> None:
+        self.view, self.shared, self._ordered = view, not view.has(metric, "estimator"), ordered
+        self._block = np.array(_block_shape(view, view.source(metric), ordered))
         self._kept: OrderedDict[tuple[str, tuple[int, ...], int], Array] = OrderedDict()
 
-    def batches(self, slots: Ints, counts: Ints, *, ordered: bool) -> Iterator[tuple[Ints, int]]:
+    def batches(self, slots: Ints, counts: Ints) -> Iterator[tuple[Ints, int]]:
         """Rows of `slots` that lie in one block and have one of these `counts` of trials, with that count.
 
         No row is padded, so a figure's last bits do not depend on what else is stored. Long rows stay together, since
-        each batch reads their chunks anew, unless they are to be `ordered`.
+        each batch reads their chunks anew, unless they are to be ordered.
         """
         keys = np.column_stack([slots // self._block, counts])
         for rows in _groups(keys):
             count = int(counts[rows[0]])
-            step = max(BATCH // count if count <= STRETCH else SORTED // count if ordered else len(rows), 1)
+            step = max(BATCH // count if count <= STRETCH else SORTED // count if self._ordered else len(rows), 1)
             yield from ((rows[start : start + step], count) for start in range(0, len(rows), step))
 
     def stream(self, name: str, slots: Ints, count: int) -> Stream:
@@ -85,12 +85,13 @@ def _described(descriptors: Floats, positions: Stream) -> Stream:
     return positions.map(lambda part: table.take((np.fmax(part, -1) + offsets).astype(np.intp)))
 
 
-def _block_shape(view: View, name: str) -> list[int]:
+def _block_shape(view: View, name: str, ordered: bool) -> list[int]:
     """A chunk, cut from the outermost axis if it is too large, or repeated from the innermost if it is small."""
     variable = view.variables[name]
     sizes = [size if axis in variable.dims else 1 for axis, size in zip(view.axes, view.shape, strict=True)]
     block = [min(variable.chunks.get(axis, 1), size) for axis, size in zip(view.axes, sizes, strict=True)]
-    most, least = (max(values // min(view.trials, STRETCH), 1) for values in (BLOCK, min(BATCH, BLOCK)))
+    most = max(BLOCK // min(view.trials, STRETCH), 1)
+    least = min(BATCH // (view.trials if ordered else min(view.trials, STRETCH)), most)
     for axis in range(len(block)):
         parts = -(-block[axis] // max(most * block[axis] // math.prod(block), 1))
         block[axis] = -(-block[axis] // parts)

@@ -68,7 +68,7 @@ def command(
     from mcsim.engine.progress import Reporter
 
     gc.freeze()  # What is imported by now is no garbage. What a long run leaves must be collected.
-    gc.set_threshold(100_000, 20, 100)
+    gc.set_threshold(5000, 20, 100)
     reporter, words = Reporter(), ["mcsim", *sys.argv[1:]]
     try:
         finished = execute(

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from mcsim.engine.lines import Line
+from mcsim.engine.lines import MOST_VALUES, Line
 from mcsim.tasks.outcomes import Outcome
 from mcsim.tasks.simulation import Piece
 
@@ -42,6 +42,7 @@ class Backlog:
             line = next(iter(self._open))
             measured = line.cost or self._costs.get((line.study.name, line.batched))
             cost = measured or (_FAST if line.batched else None)
+            cost = cost and max(cost, line.width * seconds / MOST_VALUES)  # So a task's results are of bounded size.
             if left is None:
                 left = min(seconds, max(self._unsent * (cost or 0) / (2 * threads), _SHORTEST_TASK if measured else 0))
             if not (piece := line.take(left, cost)):

@@ -1,4 +1,4 @@
-"""How every process that computes is set up. Results are equal to the bit only if all are alike."""
+"""What must be alike in every process for results to be equal to the bit."""
 
 import sys
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib.metadata import version
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mcsim.version import __version__
@@ -25,15 +24,6 @@ def one_blas_thread() -> None:
 @lru_cache(maxsize=1)
 def _limit_threads(modules: int) -> None:
     threadpool_limits(1)
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Once glibc has seen a block this large freed, it keeps smaller ones for reuse.
-
-    Otherwise the arrays of every block of trials are fresh pages, which cost up to a third of the time.
-    """
-    np.empty(16 << 20, np.uint8)
 
 
 @contextmanager

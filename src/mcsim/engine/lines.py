@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from mcsim.causes import Cause
 from mcsim.engine.changes import slot_of
-from mcsim.engine.claims import missing, slots_of
+from mcsim.engine.claims import missing, random_metrics, slots_of
 from mcsim.engine.keeping import failures_of, keep
 from mcsim.errors import RunError
 from mcsim.ranges import Ranges
@@ -19,7 +20,8 @@ from mcsim.tasks.digest import agree
 from mcsim.tasks.outcomes import Outcome, Result
 from mcsim.tasks.simulation import Piece
 
-_MOST_VALUES = 1 << 20  # In one piece's outcome.
+MOST_VALUES = 1 << 19
+"""In the outcomes of one task."""
 
 
 @dataclass(eq=False)
@@ -69,6 +71,13 @@ class Line:
         demand.proven |= method is None or bool(settled - demand.bugs)
         demand.add(trials if demand.broken else trials.whole(self.step) & Ranges.span(0, trials.stop))
 
+    @cached_property
+    def width(self) -> float:
+        """How many values one demand gives in one trial, on average."""
+        slots = (next(iter(demand.slots)) for demand in self.demands.values())
+        metrics = (metric for slot in slots for metric in random_metrics(self.study, slot))
+        return sum(self.models if metric.per_model else 1 for metric in metrics) / len(self.demands)
+
     def _ready(self, demand: Demand) -> Ranges:
         """Users' code gets past its probation only once one trial of it has not raised."""
         if demand.proven or (self.builtin and demand.method and demand.method.builtin):
@@ -82,9 +91,10 @@ class Line:
             return None
         start = min(trials.start for trials in ready.values())
         first = [demand for demand in ready if ready[demand].start == start]
-        width = len(first) * (1 + sum(self.models if metric.per_model else 1 for metric in self.study.metrics))
+        width = len(first) * max(self.width, 1)
         count = max(int(seconds / (cost * len(first))), 1) if cost else 1
-        trials = ready[first[0]].first(count) & Ranges.span(start, start + max(_MOST_VALUES // width, 1))
+        # An outcome also has room for the trials that its piece skips.
+        trials = ready[first[0]].first(count) & Ranges.span(start, start + max(int(MOST_VALUES / width), 1))
         trials = trials.whole(self.step) & ready[first[0]]
         taken = [demand for demand in first if not trials - ready[demand]]
         for demand in taken:

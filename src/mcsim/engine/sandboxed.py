@@ -15,8 +15,9 @@ from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from mcsim.causes import Cause
-from mcsim.engine.environment import keep_freed_memory, one_blas_thread
+from mcsim.engine.environment import one_blas_thread
 from mcsim.errors import RunError
+from mcsim.memory import keep_freed_memory
 from mcsim.tasks.simulation import Piece, Step, Watcher, simulate
 
 _IDLE_SECONDS = 120
@@ -78,7 +79,7 @@ def serve() -> None:
     requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
 
     def send(message: object) -> None:
-        outgoing.write(pickle.dumps(message))
+        pickle.dump(message, outgoing, protocol=5)  # From this protocol on, arrays are not copied first.
         outgoing.flush()
 
     def listen() -> None:

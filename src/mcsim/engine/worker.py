@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from mcsim.engine import sandbox
-from mcsim.engine.environment import keep_freed_memory, numerical_versions, one_blas_thread
+from mcsim.engine.environment import numerical_versions, one_blas_thread
 from mcsim.errors import RunError
+from mcsim.memory import keep_freed_memory
 from mcsim.registry import portable
 from mcsim.tasks.outcomes import Outcome
 from mcsim.tasks.simulation import Piece, simulate

@@ -17,6 +17,7 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from mcsim.arrays import Array
 from mcsim.errors import InputError, RunError
+from mcsim.memory import keep_freed_memory
 
 FORMAT = 1
 FORMAT_KEY = "mcsim_format"
@@ -49,11 +50,14 @@ class Checked(WrapperStore[Store]):
             sync(self._store.set(key, buffer))
 
     def for_each(self, action: Callable[[T], None], chunks: Sequence[T]) -> None:
-        """Several at a time, to hide the wait for S3 or a network's disk."""
-        if len(chunks) == 1:
-            action(chunks[0])
+        """Several at a time, if there are enough, to hide the wait for S3 or a network's disk."""
+        keep_freed_memory()
+        local = isinstance(self._store, LocalStore)
+        if len(chunks) <= (32 if local else 1):
+            for chunk in chunks:
+                action(chunk)
             return
-        with ThreadPoolExecutor(4 if isinstance(self._store, LocalStore) else 16) as pool:
+        with ThreadPoolExecutor(4 if local else 16) as pool:
             list(pool.map(action, chunks))
 
 

@@ -133,7 +133,8 @@ class StudyWriter(StoredStudy):
         """Store what is new of these trials, of which some have `failed`. The `values` begin at the trial `start`."""
         index, holding = self.index(slot), self.holdings.setdefault(slot, Holding.empty(slot))
         failed = failed if holding.done is not None else Ranges()
-        status = np.full(trials.stop - start, layout.DONE, dtype=np.int8)
+        status = np.broadcast_to(np.int8(layout.DONE), trials.stop - start)
+        status = status.copy() if failed else status
         for run in failed:
             status[run.start - start : run.stop - start] = layout.FAILED
         for metric, column in values.items():

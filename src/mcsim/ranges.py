@@ -64,9 +64,13 @@ class Ranges:
         return self._change(other, operator.or_) if self else other
 
     def __sub__(self, other: "Ranges") -> "Ranges":
-        return self._change(other._near(self), operator.gt) if self else self
+        if not (self.bounds and other.bounds):
+            return self
+        return Ranges() if self.bounds == other.bounds else self._change(other._near(self), operator.gt)
 
     def __and__(self, other: "Ranges") -> "Ranges":
+        if len(self.bounds) == len(other.bounds) == 2:
+            return Ranges.span(max(self.start, other.start), min(self.stop, other.stop))
         return other - (other - self) if len(other.bounds) < len(self.bounds) else self - (self - other)
 
     def first(self, count: int) -> "Ranges":

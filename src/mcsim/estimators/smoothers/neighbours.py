@@ -139,12 +139,15 @@ def _distances(neighbours: Array, k: Ints, y: Floats, target: Floats) -> Floats:
         fetch(y, first, values)
         for m in range(depth):
             store(sums, m, 0, 0.0)
-        for i in range(n):
-            aim, total = load(target, i, first), constant(0.0)
+        for i in range(0, n, 2):  # Two points at a time share each store of a sum. An odd one is paired with zeros.
+            other, paired = min(i + 1, n - 1), 1.0 * (i + 1 < n)
+            aim, other_aim = load(target, i, first), load(target, other, first) * paired
+            total = other_total = constant(0.0)
             for m in range(depth):
                 total += load(values, neighbours[i, m], 0)
-                gap = aim - total * shares[m]
-                store(sums, m, 0, load(sums, m, 0) + gap * gap)
+                other_total += load(values, neighbours[other, m], 0) * paired
+                gap, other_gap = aim - total * shares[m], other_aim - other_total * shares[m]
+                store(sums, m, 0, load(sums, m, 0) + gap * gap + other_gap * other_gap)
         for member in range(len(k)):
             store(out, member, first, load(sums, k[member] - 1, 0))
     return out
@@ -214,7 +217,7 @@ def _symmetrized_mix(neighbours: Array, k: Ints, y: Floats, weights: Floats) -> 
     """With r_k = y − A_k y this is Σ w_k (y − r_k + A_kᵀr_k). The last term adds Σ_{k>m} w_k r_ki/k at j(i, m)."""
     n, depth = len(neighbours), _largest(k)
     out, values, fitted = np.empty_like(y), scratch(n), scratch(n)
-    shares, terms = scratch(depth), scratch(depth)
+    shares, totals = scratch(depth), scratch(depth)
     inverses = np.empty(depth)
     for m in range(depth):
         inverses[m] = 1 / (m + 1)
@@ -222,16 +225,16 @@ def _symmetrized_mix(neighbours: Array, k: Ints, y: Floats, weights: Floats) -> 
         fetch(y, first, values)
         _fetch_shares(k, weights, first, shares)
         for i in range(n):
-            own, total, mixed = load(values, i, 0), constant(0.0), constant(0.0)
+            own, total = load(values, i, 0), constant(0.0)
             for m in range(depth):
-                share = load(shares, m, 0)
                 total += load(values, neighbours[i, m], 0)
-                mixed += share * total
-                store(terms, m, 0, share * (own - total * inverses[m]))
-            store(fitted, i, 0, load(fitted, i, 0) + mixed)
-            tail = constant(0.0)
+                store(totals, m, 0, total)
+            mixed = tail = constant(0.0)
             for m in range(depth - 1, -1, -1):
-                tail += load(terms, m, 0)
-                store(fitted, neighbours[i, m], 0, load(fitted, neighbours[i, m], 0) + tail)
+                j, share, total = neighbours[i, m], load(shares, m, 0), load(totals, m, 0)
+                mixed += share * total
+                tail += share * (own - total * inverses[m])
+                store(fitted, j, 0, load(fitted, j, 0) + tail)
+            store(fitted, i, 0, load(fitted, i, 0) + mixed)
         _hand_over(fitted, out, first)
     return out

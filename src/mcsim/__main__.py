@@ -1,6 +1,5 @@
 """`python -m mcsim` and `mcsim`: the command line, with the settings that belong to its whole process."""
 
-import atexit
 import gc
 import io
 import os
@@ -10,10 +9,9 @@ from mcsim.cli import main
 
 
 def start() -> None:
-    # Importing the libraries makes a great many objects that live to the end. Looking through them for garbage, as
-    # they come and again at exit, would be a good part of a short run.
+    # Importing the libraries makes a great many objects that live to the end. Looking through them for garbage as
+    # they come would be a good part of a short run.
     gc.set_threshold(1_000_000, 20, 100)
-    atexit.register(gc.freeze)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Trials use one anyway, and idle ones spin for a while.
     sys.setswitchinterval(2e-4)  # A thread that is back from a kernel should not wait long for the GIL.
     for stream in sys.stdout, sys.stderr:

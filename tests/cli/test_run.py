@@ -21,6 +21,22 @@ def test_the_main_job_prints_tables_on_stdout_and_plain_progress_on_stderr(tmp_p
     assert again.stdout == result.stdout and "Running" not in again.stderr
 
 
+@pytest.mark.parametrize(
+    ("words", "spared"),
+    [
+        (["run", SCENARIOS / "tables.yaml", "--trials", "20", "--out"], {"xarray", "pandas", "scipy.linalg"}),
+        (["summary"], {"xarray", "pandas", "numba", "distributed"}),
+        (["status"], {"xarray", "pandas", "numba", "distributed"}),
+    ],
+)
+def test_a_command_imports_no_slow_library_that_it_can_do_without(tables, tmp_path, words, spared):
+    """The fixture has compiled the kernels."""
+    code = "import sys, mcsim.cli; mcsim.cli.main(standalone_mode=False); print(*sys.modules)"
+    store = tmp_path / "store.zarr" if "run" in words else tables
+    printed = subprocess.check_output([sys.executable, "-c", code, *words, store], text=True).split()
+    assert "penalty_bias:" in printed and "zarr" in printed and not spared & set(printed)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_bar_with_rate_and_time_left(tmp_path):
     scenario = write_scenario(tmp_path, 40, methods=[{"type": "shrink", "pause": 0.04}])

@@ -9,7 +9,9 @@ import xarray as xr
 
 import mcsim
 from mcsim.engine import sandbox
+from mcsim.engine.backlog import Backlog
 from mcsim.engine.dispatch import Dispatcher
+from mcsim.engine.lines import MOST_VALUES
 
 from support.commands import invoke
 from support.paths import SCENARIOS
@@ -160,6 +162,19 @@ def test_slow_trials_of_one_cell_spread_over_all_workers(run, tmp_path):
     log = tmp_path / "log"
     run(write_scenario(tmp_path, 12, methods=[{"type": "shrink", "pause": 0.3, "log": str(log)}]))
     assert len(set(log.read_text().split())) == 2
+
+
+def test_no_task_returns_more_than_a_bounded_number_of_values(run, monkeypatch):
+    sizes, settle = [], Backlog.settle
+
+    def measured(backlog, batch, outcomes):
+        sizes.append(sum(v.size for o in outcomes for result in [*o.results, o.shared] for v in result.values.values()))
+        settle(backlog, batch, outcomes)
+
+    monkeypatch.setattr(Backlog, "settle", measured)
+    study = {"task": "denoising", "n": 20, "grid": {"a": [1, 2, 3, 4]}, "signal": "a", "family": "knn"}
+    run({"trials": 100_000, "studies": {"s": study | {"methods": ["ewa"], "metrics": ["weight", "member_loss"]}}})
+    assert sum(sizes) == 8_000_000 and max(sizes) < 1.1 * MOST_VALUES
 
 
 def test_built_ins_give_equal_bits_in_the_processes_of_a_long_run(run, tables, tmp_path, monkeypatch):

@@ -160,7 +160,7 @@ def for_each_batch(
                 act(rows, count, trials)
             else:
                 long.append((rows, count))
-        list(pool.map(lambda batch: act(*batch, Trials(view, metric)), long))
+        list(pool.map(lambda batch: act(batch[0], batch[1], Trials(view, metric)), long))
 
 
 @np.errstate(all="ignore")

@@ -22,6 +22,7 @@ FAMILIES = {
     "knn": lambda x: sm.knn(x, k=range(1, N + 1)),
     "spline": lambda x: sm.spline(x, lambda_=np.geomspace(1e-7, 1, 15)),
     "projection": lambda x: sm.projection(x, dimension=range(1, N + 1)),
+    "windows": lambda x: sm.nadaraya_watson(x, bandwidth=np.geomspace(0.01, 1, 8)),
     "union with repeats": lambda x: sm.union(
         sm.nadaraya_watson(x, bandwidth=[0.02, 0.1, 0.1]),
         sm.projection(x, basis=["fourier", "piecewise_constant"], dimension=[1, 3, 5]),

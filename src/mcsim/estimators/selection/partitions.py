@@ -137,11 +137,17 @@ class Grids(Partitions):
 
 def cubes_of(x: Floats, bins: int) -> Array:
     """The cube (trials, n) of each point, with that many equal `bins` along each axis and the last varying fastest."""
-    positions = _equal_bins_of(x.ravel(), float(bins)).reshape(*x.shape[:2], -1)
-    cubes = positions[..., 0]
-    for axis in range(1, positions.shape[2]):
-        cubes = cubes * np.uint32(bins) + positions[..., axis]
-    return np.ascontiguousarray(cubes)
+    positions = _equal_bins_of(x.ravel(), float(bins))
+    return (positions if x.ndim == 2 else _cubes(positions.reshape(-1, x.shape[2]), bins)).reshape(x.shape[:2])
+
+
+@kernel
+def _cubes(positions: Array, bins: int) -> Array:
+    cubes = np.zeros(len(positions), np.uint32)
+    for axis in range(positions.shape[1]):
+        for i in range(len(cubes)):
+            cubes[i] = cubes[i] * bins + positions[i, axis]
+    return cubes
 
 
 @kernel

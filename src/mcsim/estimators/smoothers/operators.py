@@ -7,7 +7,7 @@ import numpy as np
 
 from mcsim.arrays import Array, Floats
 from mcsim.estimators.members import Members
-from mcsim.estimators.smoothers.covariance import Correlated
+from mcsim.estimators.smoothers.covariance import Correlated, Covariance, Scalar
 from mcsim.estimators.smoothers.family import Family, Fits, leverage_scales
 from mcsim.estimators.smoothers.limits import require_memory
 from mcsim.kernels import kernel
@@ -95,6 +95,8 @@ class Operators(Family):
 
 class OperatorFits(Fits):
     family: Operators
+    _spread: tuple[Floats, Floats] | None = None
+    """The weights of the latest symmetrized mix, and Σ w_λ ‖Ã_λy − Σ w Ãy‖²."""
 
     @lazy
     def _sums(self) -> Floats:
@@ -116,25 +118,32 @@ class OperatorFits(Fits):
         return _mix(self._sums, self.family.shares, to_columns(weights)).T[: self.trials]
 
     def symmetrized_mix(self, weights: Floats) -> Floats:
-        """Σ w_λ A_λy + Σ A_λᵀ w_λ(y − A_λy)."""
+        """Σ w_λ Ã_λy. On the way it notes how the Ã_λy spread about that, which would otherwise take another pass."""
         mixed, term = np.zeros_like(self.columns), np.empty_like(self.columns)
+        so_far, spread = np.zeros((2, self.columns.shape[1]))
         for member, weight in enumerate(to_columns(weights)):
-            self._transposed_residuals(member, weight, term)
-            _add_member(self._sums[member], self.family.shares[member], weight, term, mixed)
+            self._transposed_residuals(member, term)
+            _add_member(self._sums[member], self.family.shares[member], term, weight, so_far, mixed, spread)
+        self._spread = weights, spread[: self.trials]
         return mixed.T[: self.trials]
+
+    def dispersion(self, weights: Floats, fitted: Floats, covariance: Covariance, symmetrized: bool) -> Floats:
+        if symmetrized and isinstance(covariance, Scalar) and self._spread and self._spread[0] is weights:
+            return np.asarray(covariance.variance * self._spread[1])
+        return super().dispersion(weights, fitted, covariance, symmetrized)
 
     def member(self, member: int) -> Floats:
         return self.family.operators[member].times(self.columns).T[: self.trials]
 
     def symmetrized_member(self, member: int) -> Floats:
-        fitted, weight = np.empty_like(self.columns), np.ones(self.columns.shape[1])
-        self._transposed_residuals(member, weight, fitted)
-        _add_member(self._sums[member], self.family.shares[member], weight, None, fitted)
+        fitted = np.empty_like(self.columns)
+        self._transposed_residuals(member, fitted)
+        fitted += self.family.shares[member, :, None] * self._sums[member]
         return fitted.T[: self.trials]
 
-    def _transposed_residuals(self, member: int, weight: Floats, out: Floats) -> None:
-        """Set `out` to w Aᵀ(y − Ay)."""
-        _weigh_residuals(self.columns, self._sums[member], self.family.shares[member], weight, out)
+    def _transposed_residuals(self, member: int, out: Floats) -> None:
+        """Set `out` to Aᵀ(y − Ay)."""
+        _weigh_residuals(self.columns, self._sums[member], self.family.shares[member], out)
         self.family.operators[member].weigh_transposed(out, out)
 
 
@@ -199,17 +208,28 @@ def _mix(sums: Floats, shares: Floats, weights: Floats) -> Floats:
 
 
 @kernel
-def _weigh_residuals(y: Floats, sums: Floats, shares: Floats, weight: Floats, out: Floats) -> None:
+def _weigh_residuals(y: Floats, sums: Floats, shares: Floats, out: Floats) -> None:
     for i in range(len(y)):
         share = shares[i]
-        for t in range(len(weight)):
-            out[i, t] = share * weight[t] * (y[i, t] - share * sums[i, t])
+        for first in range(0, y.shape[1], WIDTH):
+            store(out, i, first, (load(y, i, first) - load(sums, i, first) * share) * share)
 
 
 @kernel
-def _add_member(sums: Floats, shares: Floats, weight: Floats, term: Floats | None, out: Floats) -> None:
-    """Add wAy to `out`, and in the same pass any other `term`."""
+def _add_member(
+    sums: Floats, shares: Floats, term: Floats, weight: Floats, so_far: Floats, mixed: Floats, spread: Floats
+) -> None:
+    """Add w(Ay + term) to `mixed`, whose weights come to `so_far`, and to `spread` what that adds (West 1979)."""
+    each = np.zeros((3, len(weight)))  # The weight, 1/so_far, and the squared distance from the mean so far.
+    for t in range(len(weight)):
+        each[0, t], each[1, t] = weight[t], 1 / max(so_far[t], 1e-300)
     for i in range(len(sums)):
         share = shares[i]
-        for t in range(len(weight)):
-            out[i, t] += share * weight[t] * sums[i, t] + (0.0 if term is None else term[i, t])
+        for first in range(0, len(weight), WIDTH):
+            value, total = load(sums, i, first) * share + load(term, i, first), load(mixed, i, first)
+            gap = value - total * load(each, 1, first)
+            store(each, 2, first, load(each, 2, first) + gap * gap)
+            store(mixed, i, first, total + value * load(each, 0, first))
+    for t in range(len(weight)):
+        spread[t] += each[2, t] * so_far[t] * (weight[t] / max(so_far[t] + weight[t], 1e-300))
+        so_far[t] += weight[t]

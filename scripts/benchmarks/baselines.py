@@ -18,15 +18,14 @@ def knn_cell(n: int, signal: str, variance: float, trials: int) -> np.ndarray:
     rng, points, ks = np.random.Generator(np.random.SFC64(n)), np.arange(n), np.arange(1, n // 2 + 1)
     truth = getattr(signals, signal)((points + 1) / n)
     truth = truth / np.sqrt(truth @ truth / n)
-    nearest = np.argsort(np.abs(points - points[:, None]), axis=1, kind="stable")
-    complements = np.tile(np.eye(n), (len(ks), 1, 1))
-    for k in ks:
-        complements[k - 1, points[:, None], nearest[:, :k]] -= 1 / k
-    tall, errors = complements.reshape(-1, n), np.empty((3, trials))
-    wide, batch = tall.T, 64
+    places = np.empty((n, n), int)  # Of each point among another's neighbours.
+    places[points[:, None], np.argsort(np.abs(points - points[:, None]), axis=1, kind="stable")] = points
+    complements = np.where(places < ks[:, None, None], -1 / ks[:, None, None], 0)
+    complements[:, points, points] += 1
+    tall, errors, batch = complements.reshape(-1, n), np.empty((3, trials)), 64
     for first in range(0, trials, batch):
         noise = rng.standard_normal((min(batch, trials - first), n)) * np.sqrt(variance)
-        residuals = ((truth + noise) @ wide).reshape(len(noise), -1, n)
+        residuals = ((truth + noise) @ tall.T).reshape(len(noise), -1, n)
         risks = np.vecdot(residuals, residuals) + 2 * n * variance / ks
         weights = np.exp((risks.min(axis=1)[:, None] - risks) / (4 * variance))
         weights /= weights.sum(axis=1)[:, None]

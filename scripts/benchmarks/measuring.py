@@ -40,7 +40,8 @@ def command(*arguments: object, environment: Mapping[str, str] | None = None, me
         process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=errors, env=environment)
         while memory and process.poll() is None:
             with suppress(psutil.Error):
-                children = sum(child.memory_full_info().uss for child in process.children())
+                # Until it has begun its own program, a child shows its parent's memory as its own.
+                children = sum(child.memory_full_info().uss for child in process.children() if child.cmdline() != words)
                 peak = max(peak, process.memory_info().rss + children)
             time.sleep(0.02)
         process.communicate()
@@ -70,9 +71,9 @@ def timed(function: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def least(*measures: Callable[[], float]) -> list[float]:
+def least(*measures: Callable[[], float], repeats: int = REPEATS) -> list[float]:
     """The least of a few values of each measure, taken in turns so that all meet the same machine."""
-    return [min(values) for values in zip(*([measure() for measure in measures] for _ in range(REPEATS)), strict=True)]
+    return [min(values) for values in zip(*([measure() for measure in measures] for _ in range(repeats)), strict=True)]
 
 
 def table(*columns: str) -> None:

@@ -1,5 +1,6 @@
 """How time and memory grow with trials, cells and workers, and what users' own code costs."""
 
+import itertools
 import shutil
 import subprocess
 import sys
@@ -44,21 +45,15 @@ def own_study(method: str, trials: int) -> Path:
 
 
 def trials() -> None:
-    """100 cells of trials that cost next to nothing, so that the driver and the store are what is measured."""
-    table("Trials", "`run`, s", "MB", "Trials stored a second", "`summary`, s", "MB")
-    path = scenario_file(TINY | {"grid": {"a": {"from": 1, "to": 100}}, "signal": "a"})
-    for total in 10**6, 10**7, 10**8:
-        run = partial(fresh_run, path, "--trials", total // 100)
+    """Trials that cost next to nothing, so that the driver and the store are what is measured."""
+    table("Cells", "Trials in all", "`run`, s", "MB", "Trials stored a second", "`summary` with quantiles, s", "MB")
+    for count, total in itertools.product((100, 1), (10**6, 10**7, 10**8)):
+        path = scenario_file(TINY | {"grid": {"a": {"from": 1, "to": count}}, "signal": "a"})
+        run = partial(fresh_run, path, "--trials", total // count)
         summary = partial(command, "summary", "store.zarr", "--format", "csv")
-        ran, run_memory = run(), run(memory=True).megabytes
-        row(
-            f"{total:,}",
-            ran.seconds,
-            run_memory,
-            total / ran.running,
-            summary().seconds,
-            summary(memory=True).megabytes,
-        )
+        ran, memory = run(), run(memory=True).megabytes
+        summarised = summary().seconds, summary(memory=True).megabytes
+        row(count, f"{total:,}", ran.seconds, memory, total / ran.running, *summarised)
 
 
 def cells() -> None:

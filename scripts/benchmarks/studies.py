@@ -3,12 +3,14 @@
 import os
 import shutil
 import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import baselines
 from dask.system import CPU_COUNT
-from measuring import TABLES, command, fresh_run, least, row, scenario_file, table
+from measuring import REPEATS, TABLES, command, fresh_run, least, row, scenario_file, table, timed
 
 
 def knn_study(sizes: list[int], signals: list[str] = baselines.SIGNALS) -> dict[str, Any]:
@@ -72,15 +74,19 @@ def main_job() -> None:
     table("What", "Seconds")
     compiling = fresh_run(TABLES, environment=os.environ | {"NUMBA_CACHE_DIR": str(Path("kernels").resolve())})
     row("First run, which compiles", compiling.seconds)
+    libraries = [sys.executable, "-c", "import gc; gc.disable(); import numba, zarr, distributed, os; os._exit(0)"]
     measures = {
         "Whole command": lambda: fresh_run(TABLES).seconds,
         "Again, with nothing to do": lambda: command("run", TABLES, "--out", "store.zarr").seconds,
         "`--help`": lambda: command("--help").seconds,
+        "Importing NumPy, Numba, zarr and Dask alone": lambda: timed(partial(subprocess.run, libraries, check=True)),
         "NumPy, the kNN tables alone, start-up aside": lambda: baselines.knn_seconds([30, 50, 100], 10_000, CPU_COUNT),
     }
-    for name, seconds in zip(measures, least(*measures.values()), strict=True):
+    found = least(*measures.values(), repeats=3 * REPEATS)
+    for name, seconds in zip(measures, found, strict=True):
         row(name, seconds)
     row("`run scenarios/density.yaml`", *least(lambda: fresh_run(TABLES.with_name("density.yaml")).seconds))
+    print(f"\nThe whole command is {found[-1] / found[0]:.3g} times as fast as NumPy's kNN tables alone.")
 
 
 def simdesign() -> None:

@@ -75,7 +75,8 @@ def test_damage_is_reported_and_mended(run, whole, tmp_path, variable, damage):
 def test_a_lost_record_cannot_let_old_results_pass_for_new_ones(run, whole, tmp_path):
     store = shutil.copytree(whole, tmp_path / "store.zarr")
     for name in "records", "shared_records":
-        shutil.rmtree(store / "s" / name / "c")
+        (chunk,) = (store / "s" / name).glob("c.*")
+        chunk.unlink()
     run(SCENARIO | {"seed": 5})
     run(SCENARIO | {"seed": 5}, "fresh.zarr")
     assert_same_bits(store, tmp_path / "fresh.zarr")

@@ -1,4 +1,7 @@
-"""What a release stored opens, whole, in every later one. `formats/<version>` holds a store of each format."""
+"""What a release stored opens, whole, in every later one. `formats/<version>` holds a store of each format.
+
+A format leaves codecs and the names of chunks to each array, so format 1 has two.
+"""
 
 import io
 import shutil
@@ -13,7 +16,7 @@ from support.paths import ROOT
 from support.plugins import assert_same_bits, contents
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=[*range(1, FORMAT + 1), "1-blosc"])
 def folder(request, tmp_path):
     return shutil.copytree(ROOT / "tests" / "store" / "formats" / str(request.param), tmp_path / "copy")
 

@@ -92,5 +92,6 @@ def create(
         fill_value={"f": np.nan, "U": "", "T": "", "b": False}.get(kind, 0),
         dimension_names=tuple(dims),
         compressors=compressors(np.dtype(dtype)),
+        chunk_key_encoding={"name": "default", "separator": "."},  # Folders would outnumber the chunks.
         overwrite=True,
     )

@@ -240,3 +240,11 @@ def test_the_order_of_the_points_does_not_matter(name):
 
     order = np.argsort(X)
     np.testing.assert_allclose(fitted(list(X), list(Y[0]))[:, order], fitted(X[order], Y[0, order]), atol=1e-7)
+
+
+def test_leave_one_out_on_splines_needs_no_pass_over_their_entries():
+    rng = np.random.default_rng(0)
+    x = rng.random(40_000)
+    y = np.sin(6 * x) + rng.normal(size=len(x))
+    fits = sm.spline(x, lambda_=[1e-9, 1e-2, 1e5]).fit(y)
+    assert sm.leave_one_out(fits).selected == sm.gcv(fits).selected == 1

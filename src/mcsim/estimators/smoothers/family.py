@@ -132,6 +132,9 @@ class Family(ABC, Sharing):
         """Refuse a `user` that must read all the entries, if they are too many."""
         require_time(self._with(user), self.entries, "Use fewer points or narrower smoothers", most=MOST_ENTRIES)
 
+    def require_diagonals(self, user: str) -> None:
+        self.require_entries(user)
+
     def require_correlated_variances(self, user: str) -> None:
         require_time(self._with(user), self.n * self.entries, "Use fewer points or members")
 

@@ -56,7 +56,7 @@ def gcv(fits: Fits) -> Estimate:
 
 
 def _check_leave_one_out(family: Family) -> None:
-    family.require_entries("leave_one_out")
+    family.require_diagonals("leave_one_out")
     if not family.can_leave_out().any():
         raise InputError(
             f"leave_one_out needs a member that can predict each point from the others, and family {family.name} "

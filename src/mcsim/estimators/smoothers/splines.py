@@ -61,6 +61,9 @@ class Splines(Operators):
     def require_residual_norms(self, user: str) -> None:
         _require_diagonalization(self._with(user), self.n, len(self))
 
+    def require_diagonals(self, user: str) -> None:
+        """The filter gives them in O(n)."""
+
     def require_correlated_variances(self, user: str) -> None:
         """They cost no more than the traces."""
 

@@ -1,5 +1,6 @@
 """A failure is a result: it is that method's and that trial's alone."""
 
+import errno
 import shlex
 
 import numpy as np
@@ -192,3 +193,18 @@ def test_a_returned_key_is_not_stored_over_a_metric_of_its_name(run, custom):
     run(custom(method={"rare": 0}, metrics={"rare": "picky"}))
     with pytest.raises(mcsim.InputError, match="returns rare"):
         run(custom(method={"rare": 0}))
+
+
+def test_users_code_runs_though_no_pipe_may_grow(run, tmp_path, monkeypatch):
+    """As Linux has it for a user with many workers."""
+    fcntl = pytest.importorskip("fcntl")
+    control = fcntl.fcntl
+
+    def refusing(file, command, *arguments):
+        if command == getattr(fcntl, "F_SETPIPE_SZ", None):
+            raise PermissionError(errno.EPERM, "Operation not permitted")
+        return control(file, command, *arguments)
+
+    monkeypatch.setattr(fcntl, "fcntl", refusing)
+    scenario = write_scenario(tmp_path, methods={"own": {"type": "fragile", "how": "failed"}})
+    assert (run(scenario, "store.zarr")["s"].status > 0).all()

@@ -16,7 +16,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import psutil
 
@@ -39,13 +39,14 @@ class _Process:
         program = "import gc; gc.disable(); from mcsim.engine.sandboxed import serve; gc.freeze(); gc.enable(); serve()"
         command = [sys.executable, "-P", "-c", program]
         self.process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-            start_new_session=True,
-            pipesize=1 << 20,
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True
         )
+        if sys.platform == "linux":
+            import fcntl
+
+            # Results pass a wide pipe sooner. By default all the pipes of a user may hold 64 MB, and then none grows.
+            with suppress(OSError):
+                fcntl.fcntl(cast(IO[bytes], self.process.stdout), fcntl.F_SETPIPE_SZ, 1 << 18)
         self.messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=receive, args=(self.process.stdout, self.messages), daemon=True).start()
 

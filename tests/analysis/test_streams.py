@@ -1,6 +1,7 @@
 """Figures of more trials than are summed at once."""
 
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import stats
 import mcsim
 from mcsim.analysis import trials
 from mcsim.analysis.streams import STRETCH
+from mcsim.analysis.view import View
 
 from support.synthetic import study
 
@@ -63,3 +65,45 @@ def test_only_a_quantile_holds_one_cell_and_method(monkeypatch, statistic, share
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < share * values.nbytes
+
+
+def test_a_figure_rests_on_one_set_of_trials_while_a_run_adds_more(monkeypatch):
+    """Each reading of the first status finds a further 1,000 trials done."""
+    oracle = 1 + np.random.default_rng(0).random((1, 5 * STRETCH))
+    status, read = np.zeros((1, 2, 5 * STRETCH), np.int8), View.read
+    results = study(
+        {"loss": np.stack([2 * oracle, 6 * oracle], axis=1)}, status=status, oracle_loss=(("c", "trial"), oracle)
+    )
+
+    def reading(view, name, region):
+        if name == "status" and region["trial"].start == 0:
+            status[..., : status[0, 0].sum() + 1000] = 1
+        return read(view, name, region).copy()
+
+    monkeypatch.setattr(View, "read", reading)
+    monkeypatch.setattr(trials, "KEPT", 0)
+    frame = mcsim.summarize(results, metric="loss", statistic=["mean", "oracle_ratio", "iqr", "q99"])
+    own = frame.query("estimator == 'A'").set_index("statistic")
+    assert own.value["oracle_ratio"] == pytest.approx(2, rel=1e-12)
+    assert own.value["mean"] == pytest.approx(2 * oracle[0, : own.trials["mean"]].mean(), rel=1e-12)
+    assert own.value["q99"] == pytest.approx(2 * np.quantile(oracle[0, : own.trials["q99"]], 0.99), rel=1e-12)
+    versus = mcsim.summarize(results, metric="loss", versus="A").set_index("statistic")
+    assert versus.value["ratio"] == pytest.approx(3, rel=1e-12)
+
+
+@pytest.mark.parametrize("versus", [None, {"c": 0}])
+def test_large_blocks_are_read_once_however_many_variables_a_statistic_needs(monkeypatch, versus):
+    values = np.random.default_rng(0).random((4, 2, 8, STRETCH))
+    results = study(dict(zip(["estimate", "se", "lower", "upper"], values, strict=True)), true_value=("c", [0.5, 0.5]))
+    for variable in results.data_vars.values():
+        variable.encoding["preferred_chunks"] = {"c": 1, "estimator": 8} if "trial" in variable.dims else {}
+    reads, read = Counter(), View.read
+
+    def reading(view, name, region):
+        reads[name, region.get("c")] += bool(region)
+        return read(view, name, region)
+
+    monkeypatch.setattr(View, "read", reading)
+    monkeypatch.setattr(trials, "KEPT", 0)
+    mcsim.summarize(results, metric="estimate", statistic=["se_ratio", "coverage"], versus=versus)
+    assert max(reads.values()) == 1

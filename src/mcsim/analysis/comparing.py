@@ -132,7 +132,7 @@ def _opposed(view: View, metric: str, reference: Reference) -> tuple[Ints, Ints]
 def _pairs(view: View, wanted: Sequence[Measure], slots: Ints, others: Ints) -> Iterator[tuple[Ints, Batch, Batch]]:
     """For some measures of one metric."""
     metric = wanted[0].metric
-    trials = Trials(view, metric, ordered=any(measure.statistic.ordered for measure in wanted))
+    trials = Trials(view, metric, ordered=any(measure.statistic.ordered for measure in wanted), sides=2)
     counts = np.maximum(counts_of(view, metric, slots), counts_of(view, metric, others))
     for rows, count in trials.batches(slots, counts):
         yield rows, Batch(trials, metric, slots[rows], count), Batch(trials, metric, others[rows], count)

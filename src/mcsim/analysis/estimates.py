@@ -33,12 +33,13 @@ class Estimate:
 class Sample:
     """`columns` are the variables that a statistic needs. A trial counts if it meets the `conditions` and has them all.
 
-    Each estimate goes through the trials once or a few times. Only quantiles hold them all.
+    Each estimate goes through the trials once or a few times. Only quantiles hold them all. The same ones
+    count each time, though a run may be adding to the store.
     """
 
     def __init__(self, columns: Sequence[Stream], conditions: Sequence[Stream]) -> None:
         self.columns = columns
-        self.counts: Stream = reduce(operator.and_, [*conditions, *(column == column for column in columns)])
+        self.counts: Stream = reduce(operator.and_, [*conditions, *(column == column for column in columns)]).fixed()
         self._size: Ints | None = None
 
     @property

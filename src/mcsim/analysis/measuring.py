@@ -110,7 +110,7 @@ class Batch:
         Statistics of the same variables share their sample, and so its sorting.
         """
         if (key := (measure.variables, beside is not None)) not in self._samples:
-            conditions = self._conditions + ([beside.sample(measure).counts] if beside else [])
+            conditions = [self.sample(measure).counts, beside.sample(measure).counts] if beside else self._conditions
             self._samples[key] = Sample([self.column(name) for name in measure.variables], conditions)
         return self._samples[key]
 

@@ -40,6 +40,26 @@ class Stream(NDArrayOperatorsMixin):
             lambda trials: ufunc(*(x.at(trials) if isinstance(x, Stream) else x for x in operands)), self.count
         )
 
+    def fixed(self) -> "Stream":
+        """These events as each was first seen. Where they differ within a stretch of a row, each takes a bit."""
+        if self.count <= STRETCH:
+            return self
+        seen: dict[range, tuple[Array, Array, Array]] = {}
+
+        def compute(trials: range) -> Array:
+            if trials in seen:
+                always, mixed, bits = seen[trials]
+                events = always.repeat(len(trials)).reshape(len(always), -1)
+                events[mixed] = np.unpackbits(bits, axis=1, count=len(trials))
+            else:
+                events = self.at(trials)
+                always = np.asarray(events.all(axis=1))
+                mixed = events.any(axis=1) & ~always
+                seen[trials] = always, mixed, np.packbits(events[mixed], axis=1)
+            return events
+
+        return Stream(compute, self.count)
+
     def true(self) -> Ints:
         """In how many trials of each row (rows, 1)."""
         return sum(map(count_true, self), np.zeros((1, 1), dtype=np.int64))

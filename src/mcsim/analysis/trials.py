@@ -13,14 +13,17 @@ from mcsim.arrays import Array, Floats, Ints
 BLOCK = 1 << 22  # The most values of one variable that are read at once.
 SORTED = 1 << 20  # The most that are held for their quantiles, unless one slot has more.
 BATCH = 1 << 16  # How many are best computed on at once, so that they stay in the processor's cache.
-KEPT = 1 << 23  # Bytes of blocks that are kept for reuse, beside the latest three.
+KEPT = 1 << 23  # Bytes of blocks that are kept for reuse, beside those that one batch needs.
 
 
 class Trials:
-    """The trials of a metric, and of the variables that go with it. For a quantile they are `ordered`."""
+    """The trials of a metric, and of the variables that go with it. For a quantile they are `ordered`.
 
-    def __init__(self, view: View, metric: str, *, ordered: bool = False) -> None:
-        self.view, self.shared, self._ordered = view, not view.has(metric, "estimator"), ordered
+    A comparison reads two `sides` at a time.
+    """
+
+    def __init__(self, view: View, metric: str, *, ordered: bool = False, sides: int = 1) -> None:
+        self.view, self.shared, self._ordered, self._sides = view, not view.has(metric, "estimator"), ordered, sides
         self._block = np.array(_block_shape(view, view.source(metric), ordered))
         self._kept: OrderedDict[tuple[str, tuple[int, ...], int], Array] = OrderedDict()
 
@@ -61,7 +64,8 @@ class Trials:
         first = trials.start - trials.start % length
         block = self._kept.pop((name, corner, first), None)
         if block is None or first + block.shape[-1] < trials.stop:
-            while len(self._kept) > 2 and sum(kept.nbytes for kept in self._kept.values()) > KEPT:
+            needed = self._sides * len({name, *(key[0] for key in self._kept)})
+            while len(self._kept) >= needed and sum(kept.nbytes for kept in self._kept.values()) > KEPT:
                 self._kept.popitem(last=False)
             region = {axis: range(i, i + n) for axis, i, n in zip(self.view.axes, corner, self._block, strict=True)}
             region["trial"] = range(first, min(first + length, count))

@@ -24,7 +24,7 @@ def test_the_main_job_prints_tables_on_stdout_and_plain_progress_on_stderr(tmp_p
 @pytest.mark.parametrize(
     ("words", "spared"),
     [
-        (["run", SCENARIOS / "tables.yaml", "--trials", "20", "--out"], {"xarray", "pandas", "scipy.linalg"}),
+        (["run", SCENARIOS / "tables.yaml", "--trials", "20", "--out"], {"xarray", "pandas", "numba.np.linalg"}),
         (["summary"], {"xarray", "pandas", "numba", "distributed"}),
         (["status"], {"xarray", "pandas", "numba", "distributed"}),
     ],

@@ -140,7 +140,9 @@ class View:
     def table(self, name: str) -> Array:
         """All of a variable that has no trials, on the axes."""
         if name not in self._tables:
-            self._tables[name] = self.read(name, {})[..., 0]
+            values = self.read(name, {})[..., 0]
+            # NumPy 2.1 garbles its own strings when it picks them by arrays of positions.
+            self._tables[name] = values.astype(object) if values.dtype.kind == "T" else values
         return self._tables[name]
 
     def requested(self, slots: Ints, *, shared: bool) -> Ints:

@@ -7,6 +7,8 @@ import pytest
 import zarr
 
 import mcsim
+from mcsim.engine import session
+from mcsim.store import Address, StoredStudy, StudyWriter
 from mcsim.store.patches import Patches
 from mcsim.tasks import TASKS
 
@@ -202,6 +204,22 @@ def test_redo_clears_a_changed_cell_that_the_scenario_can_no_longer_describe(run
     run(knn(grid={"n": [10, 30]}))
     changed = knn(grid={"n": [30]}, signal="wave", family={"type": "knn", "k": 20})
     assert (run(changed, redo=True)["s"].status == 1).sum("trial").values.tolist() == [[0, 0], [20, 20]]
+
+
+def test_no_shared_value_is_stored_before_the_digest_of_its_data(run, tmp_path, monkeypatch):
+    spill, seen = StudyWriter.spill, []
+
+    def watched(writer):
+        spill(writer)
+        stored = StoredStudy(Address(tmp_path / "store.zarr").open()["s"])
+        shared = [slot for slot, holding in stored.holdings.items() if slot.estimator is None and holding.extent]
+        assert all(stored.records[slot].digest for slot in shared)
+        seen.append(any("loss" in holding.written and not holding.done for holding in stored.holdings.values()))
+
+    monkeypatch.setattr(StudyWriter, "spill", watched)
+    monkeypatch.setattr(session, "_SAVE_EVERY", 1e9)
+    run(knn(metrics=["loss", "oracle_loss"]))
+    assert any(seen)
 
 
 @pytest.mark.parametrize("after_values", [False, True])

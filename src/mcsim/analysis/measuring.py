@@ -18,6 +18,7 @@ from mcsim.store import DONE, EXCLUDED, FAILED, NOT_RUN
 from mcsim.store.layout import is_written
 
 _MOST_THREADS = 4
+_MOST_ROWS = 32  # In a batch that a thread takes, since each thread holds its own.
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def for_each_batch(
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         long = []
         for rows, count in trials.batches(slots, counts_of(view, metric, slots)):
-            if ordered or count <= STRETCH:
+            if ordered or count <= STRETCH or len(rows) > _MOST_ROWS:
                 act(rows, count, trials)
             else:
                 long.append((rows, count))

@@ -222,10 +222,14 @@ class StudyWriter(StoredStudy):
             self._patches.add(name, index, run.start, np.broadcast_to(np.array(value, array.dtype), shape))
 
     def spill(self) -> None:
-        """Write the chunks of values that are full, ahead of their status. A failure's value waits for its record."""
+        """Write the chunks of values that are full, ahead of their status.
+
+        A value that would count at once waits for what its record says of it: a failure, or the digest of its data.
+        """
         if not any(self.records[slot].failures for slot in self._dirty):
+            waiting = self.metrics(shared=True) if any(slot.estimator is None for slot in self._dirty) else []
             self._store.publish()
-            self._patches.write(self._values, only_full=True)
+            self._patches.write(self._values.difference(waiting), only_full=True)
 
     @property
     def _values(self) -> set[str]:

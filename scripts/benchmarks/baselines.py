@@ -1,8 +1,10 @@
 """The two table studies as a skilled NumPy user would script them. They store nothing and cannot resume."""
 
 import itertools
+import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 from scipy import stats
@@ -114,15 +116,18 @@ class Regressograms:
         return np.where(split, loss[rows[:, None], best].sum(axis=-1), loss[:, -1])
 
 
-def regressogram_share(n: int, trials: int, seed: int) -> tuple[np.ndarray, float]:
+def regressogram_share(n: int, trials: int, seed: int, reusing: bool) -> tuple[np.ndarray, float]:
     """The twelve oracle ratios, and the seconds that they took after setting up."""
+    if reusing:  # As `mcsim.memory` does, with a block as large as these batches need.
+        np.empty(4_000_000)
     study, rng = Regressograms(n), np.random.Generator(np.random.SFC64(seed))
     began = time.perf_counter()
     means = np.hstack([study.losses(rng, min(500, trials - first)) for first in range(0, trials, 500)]).mean(axis=1)
     return means[:-1] / means[-1], time.perf_counter() - began
 
 
-def regressogram_seconds(n: int, trials: int, workers: int) -> float:
-    with ProcessPoolExecutor(workers) as pool:
-        shares = pool.map(regressogram_share, [n] * workers, [trials // workers] * workers, range(workers))
+def regressogram_seconds(n: int, trials: int, workers: int, *, reusing: bool = False) -> float:
+    """In fresh processes, since what the allocator has seen before changes the time by a third."""
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        shares = pool.map(partial(regressogram_share, n, trials // workers, reusing=reusing), range(workers))
         return max(seconds for _, seconds in shares)

@@ -56,17 +56,19 @@ def rates() -> None:
     def knn(sizes: list[int], signals: list[str] = baselines.SIGNALS) -> Any:
         return lambda trials: baselines.knn_seconds(sizes, trials, CPU_COUNT, signals)
 
-    def regressogram(n: int) -> Any:
-        return lambda trials: baselines.regressogram_seconds(n, trials, CPU_COUNT)
+    def regressogram(n: int, reusing: bool = False) -> Any:
+        return lambda trials: baselines.regressogram_seconds(n, trials, CPU_COUNT, reusing=reusing)
 
     compare("`knn` of tables.yaml", TABLES, ["--study", "knn"], 45, 100_000, 10, knn([30, 50, 100]))
     sizes = [30, 47, 64, 91, 120]
     compare("kNN, n = 30 to 120", scenario_file(knn_study(sizes)), [], 75, 50_000, 10, knn(sizes))
     compare("kNN, n = 500", scenario_file(knn_study([500], ["wave"])), [], 5, 25_000, 25, knn([500], ["wave"]))
-    compare("`resampling` of tables.yaml", TABLES, ["--study", "resampling"], 1, 1_000_000, 5, regressogram(200))
-    for n, trials in (60, 2_000_000), (200, 1_000_000), (1500, 100_000):
+    compare("`resampling` of tables.yaml", TABLES, ["--study", "resampling"], 1, 3_000_000, 10, regressogram(200))
+    for n, trials in (60, 6_000_000), (200, 3_000_000), (1500, 200_000):
         path = scenario_file(regressogram_study(n))
-        compare(f"Regressograms, 12 methods, n = {n}", path, [], 1, trials, 5, regressogram(n))
+        compare(f"Regressograms, 12 methods, n = {n}", path, [], 1, trials, 10, regressogram(n))
+    name = "n = 200, with NumPy's allocator tuned too"
+    compare(name, scenario_file(regressogram_study(200)), [], 1, 3_000_000, 10, regressogram(200, reusing=True))
 
 
 def main_job() -> None:

@@ -10,8 +10,8 @@ import xarray as xr
 import mcsim
 from mcsim.engine import sandbox
 from mcsim.engine.backlog import Backlog
-from mcsim.engine.dispatch import Dispatcher
 from mcsim.engine.lines import MOST_VALUES
+from mcsim.engine.worker import Parcel
 
 from support.commands import invoke
 from support.paths import SCENARIOS
@@ -180,7 +180,8 @@ def test_no_task_returns_more_than_a_bounded_number_of_values(run, monkeypatch):
 def test_built_ins_give_equal_bits_in_the_processes_of_a_long_run(run, tables, tmp_path, monkeypatch):
     sent, simulate = [], sandbox.simulate
     monkeypatch.setattr(sandbox, "simulate", lambda *arguments: sent.append(1) or simulate(*arguments))
-    monkeypatch.setattr(Dispatcher, "_judge_length", lambda self, share: setattr(self, "_spread", True))
+    parcel_of = Parcel.of
+    monkeypatch.setattr(Parcel, "of", lambda piece, spread: parcel_of(piece, spread=True))
     run(TABLES)
     assert sent
     assert_same_bits(tmp_path / "store.zarr", tables)

@@ -255,7 +255,7 @@ def test_splines_on_20_000_points_agree_with_scipy():
     y = np.sin(x / 50) + np.random.default_rng(7).normal(size=len(x))
     family, moved = sm.spline(x, lambda_=penalties), y + (x == 1234)
     for position, penalty in enumerate(penalties):
-        fitted, moved_fit = make_smoothing_spline(x, np.c_[y, moved], lam=penalty)(x).T
+        fitted, moved_fit = (make_smoothing_spline(x, values, lam=penalty)(x) for values in (y, moved))
         np.testing.assert_allclose(family.fit(y).member(position)[0], fitted, **CLOSE)
         assert family.diagonals()[position, 1234] == pytest.approx((moved_fit - fitted)[1234], rel=1e-8)
 

@@ -36,6 +36,11 @@ def kernel(function: F) -> F:
     return cast(F, dispatcher)
 
 
+def inlined(function: F) -> F:
+    """For a part of kernels that is handed another kernel. Unless it is inlined, its callers cannot be kept on disk."""
+    return cast(F, numba.njit(inline="always")(function))
+
+
 @cache
 def _checksum(module: str) -> int:
     """Of the module's source, those of the modules from which it imports kernels, and those of this package."""

@@ -11,7 +11,7 @@ from mcsim.errors import InputError
 from mcsim.estimators.selection import ByPiece, Partitions
 from mcsim.estimators.selection.binned import BinnedFamily, BinnedFits, Partition, if_enough
 from mcsim.estimators.selection.folds import Folds
-from mcsim.estimators.selection.tallies import COUNT, TOTAL, Tallies, in_bin, room_for, tally
+from mcsim.estimators.selection.tallies import COUNT, TOTAL, Tallies, in_bin, room_for, sum_over_bins, tally
 from mcsim.kernels import kernel
 from mcsim.kernels.lanes import WIDTH, Lanes, constant, load, maximum, minimum, store
 from mcsim.registry import family
@@ -109,17 +109,15 @@ def _least_mistakes(running: Floats, ends: Array, starts: Ints, min_counts: Floa
 
 
 @kernel
+def _cost_of_vote(running: Floats, ends: Array, bin_: int, costs: Floats) -> Lanes:
+    vote = majority(*labels(running, ends, bin_))
+    cost: Lanes = vote * costs[1, bin_] + (constant(1.0) - vote) * costs[0, bin_]
+    return cost
+
+
+@kernel
 def _cost_of_votes(running: Floats, ends: Array, starts: Ints, costs: Floats) -> Floats:
-    losses = np.empty((len(starts) - 1, len(running) * WIDTH))
-    for tile in range(len(running)):
-        sums = running[tile]
-        for piece in range(len(losses)):
-            total = constant(0.0)
-            for bin_ in range(starts[piece], starts[piece + 1]):
-                vote = majority(*labels(sums, ends, bin_))
-                total += vote * costs[1, bin_] + (constant(1.0) - vote) * costs[0, bin_]
-            store(losses, piece, tile * WIDTH, total)
-    return losses
+    return sum_over_bins(_cost_of_vote, running, ends, starts, costs)
 
 
 @kernel

@@ -7,10 +7,10 @@ import numpy as np
 from mcsim.arrays import Array, Floats, Ints
 from mcsim.estimators.classification.histograms import ClassifierFits, labels, majority, mistakes
 from mcsim.estimators.selection import ByPiece, Weights
-from mcsim.estimators.selection.tallies import COUNT, Part, in_bin, room_for, tally
+from mcsim.estimators.selection.tallies import COUNT, Part, in_bin, room_for, sum_over_bins, tally
 from mcsim.estimators.selection.weights import WeightLaw
 from mcsim.kernels import kernel
-from mcsim.kernels.lanes import WIDTH, constant, load, maximum, store
+from mcsim.kernels.lanes import WIDTH, Lanes, load, maximum, store
 from mcsim.kernels.lookup import entries
 from mcsim.registry import Count, penalty
 
@@ -61,16 +61,13 @@ def _mean_gap(
 
 
 @kernel
+def _entry_for_count(running: Floats, ends: Array, bin_: int, table: Floats) -> Lanes:
+    return entries(table, in_bin(running, ends, bin_, COUNT))
+
+
+@kernel
 def _sum_by_count(running: Floats, ends: Array, starts: Ints, table: Floats) -> Floats:
-    totals = np.empty((len(starts) - 1, len(running) * WIDTH))
-    for tile in range(len(running)):
-        sums = running[tile]
-        for piece in range(len(totals)):
-            total = constant(0.0)
-            for bin_ in range(starts[piece], starts[piece + 1]):
-                total += entries(table, in_bin(sums, ends, bin_, COUNT))
-            store(totals, piece, tile * WIDTH, total)
-    return totals
+    return sum_over_bins(_entry_for_count, running, ends, starts, table)
 
 
 @kernel

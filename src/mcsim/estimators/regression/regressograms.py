@@ -10,7 +10,7 @@ from mcsim.estimators.selection.collections import root
 from mcsim.estimators.selection.folds import Folds
 from mcsim.estimators.selection.models import ByPiece
 from mcsim.estimators.selection.partitions import cubes_of
-from mcsim.estimators.selection.tallies import COUNT, SQUARES, TOTAL, Tallies, in_bin, room_for, tally
+from mcsim.estimators.selection.tallies import COUNT, SQUARES, TOTAL, Tallies, in_bin, room_for, sum_over_bins, tally
 from mcsim.kernels import kernel
 from mcsim.kernels.lanes import WIDTH, Lanes, constant, load, maximum, minimum, store
 from mcsim.kernels.lookup import entries
@@ -103,17 +103,14 @@ def _empirical_risks(running: Floats, ends: Array, starts: Ints, min_counts: Flo
 
 
 @kernel
+def _weighed_residuals(running: Floats, ends: Array, bin_: int, coefficients: Floats) -> Lanes:
+    count, _, residual_sum = statistics(running, ends, bin_)
+    return entries(coefficients, count) * residual_sum
+
+
+@kernel
 def _weigh_by_count(running: Floats, ends: Array, starts: Ints, coefficients: Floats) -> Floats:
-    weighed = np.empty((len(starts) - 1, len(running) * WIDTH))
-    for tile in range(len(running)):
-        sums = running[tile]
-        for piece in range(len(weighed)):
-            total = constant(0.0)
-            for bin_ in range(starts[piece], starts[piece + 1]):
-                count, _, residual_sum = statistics(sums, ends, bin_)
-                total += entries(coefficients, count) * residual_sum
-            store(weighed, piece, tile * WIDTH, total)
-    return weighed
+    return sum_over_bins(_weighed_residuals, running, ends, starts, coefficients)
 
 
 @kernel

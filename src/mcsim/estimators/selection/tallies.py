@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcsim.arrays import Array, Floats
+from mcsim.arrays import Array, Floats, Ints
 from mcsim.estimators.selection.partitions import Partitions
-from mcsim.kernels import kernel
-from mcsim.kernels.lanes import WIDTH, Lanes, load, scratch, store
+from mcsim.kernels import inlined, kernel
+from mcsim.kernels.lanes import WIDTH, Lanes, constant, load, scratch, store
 from mcsim.lazy import lazy
 
 COUNT, TOTAL, SQUARES = 0, WIDTH, 2 * WIDTH
@@ -86,6 +86,22 @@ def tally(
 def in_bin(running: Floats, ends: Array, bin_: int, column: int) -> Lanes:
     """A bin's COUNT, TOTAL or SQUARES."""
     return load(running, ends[bin_, 1], column) - load(running, ends[bin_, 0], column)
+
+
+@inlined
+def sum_over_bins(
+    term: Callable[[Floats, Array, int, Floats], Lanes], running: Floats, ends: Array, starts: Ints, table: Floats
+) -> Floats:
+    """For each piece (pieces, padded trials), the sum over its bins of `term(a tile's running, ends, bin, table)`."""
+    totals = np.empty((len(starts) - 1, len(running) * WIDTH))
+    for tile in range(len(running)):
+        sums = running[tile]
+        for piece in range(len(totals)):
+            total = constant(0.0)
+            for bin_ in range(starts[piece], starts[piece + 1]):
+                total += term(sums, ends, bin_, table)
+            store(totals, piece, tile * WIDTH, total)
+    return totals
 
 
 @kernel

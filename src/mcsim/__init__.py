@@ -24,26 +24,6 @@ if TYPE_CHECKING:
     from mcsim.registry import design, family, generator, method, metric, noise, penalty, signal
     from mcsim.tasks.custom import Draw
 
-# Imported on first use, so that `mcsim --help` and a plugin's process do not wait for Dask and xarray.
-_LAZY = {
-    "mcsim.analysis.figures": [
-        "plot_coverage",
-        "plot_delta",
-        "plot_distributions",
-        "plot_nested_loop",
-        "plot_penalties",
-        "plot_selection",
-        "plot_statistic",
-        "plot_trial",
-    ],
-    "mcsim.api.publishing": ["report"],
-    "mcsim.api.replaying": ["replay"],
-    "mcsim.api.results": ["IncompleteWarning", "load", "summarize", "tabulate"],
-    "mcsim.api.running": ["run"],
-    "mcsim.tasks.custom": ["Draw"],
-    "mcsim.registry": ["design", "family", "generator", "method", "metric", "noise", "penalty", "signal"],
-}
-
 __all__ = [
     "ChangedDefinition",
     "Draw",
@@ -76,6 +56,17 @@ __all__ = [
     "summarize",
     "tabulate",
 ]
+
+# Imported on first use, so that `mcsim --help` and a plugin's process do not wait for Dask and xarray.
+_LAZY = {
+    "mcsim.analysis.figures": [name for name in __all__ if name.startswith("plot_")],
+    "mcsim.api.publishing": ["report"],
+    "mcsim.api.replaying": ["replay"],
+    "mcsim.api.results": ["IncompleteWarning", "load", "summarize", "tabulate"],
+    "mcsim.api.running": ["run"],
+    "mcsim.tasks.custom": ["Draw"],
+    "mcsim.registry": ["design", "family", "generator", "method", "metric", "noise", "penalty", "signal"],
+}
 
 
 def __getattr__(name: str) -> object:

@@ -10,10 +10,10 @@ from mcsim.analysis.palette import add_palette
 from mcsim.analysis.variables import Positions, Variable, whole
 from mcsim.analysis.view import View
 from mcsim.arrays import Array
-from mcsim.errors import InputError, unknown
+from mcsim.errors import InputError
 from mcsim.store import Address, StoredStudy, layout
 from mcsim.store.chunks import Chunks
-from mcsim.store.study import studies_of
+from mcsim.store.study import named, studies_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,10 +24,8 @@ Results = Union["xr.DataTree", "xr.Dataset"]
 def stored_views(address: Address, names: Collection[str] = ()) -> list[View]:
     """A store's studies in the order in which they were first run, or those with these `names`."""
     studies = {name: StoredStudy(group) for name, group in studies_of(address.open()).items()}
-    for name in set(names).difference(studies):
-        raise InputError(unknown("study", name, studies))
     add_palette([study.attributes for study in studies.values()])
-    return [_stored(study) for name, study in studies.items() if not names or name in names]
+    return [_stored(study) for study in named(studies, names).values()]
 
 
 def _stored(study: StoredStudy) -> View:

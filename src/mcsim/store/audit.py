@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcsim.errors import InputError, unknown
+from mcsim.errors import InputError
 from mcsim.ranges import Ranges
 from mcsim.store import layout
 from mcsim.store.backend import Address
 from mcsim.store.holdings import Slot
 from mcsim.store.records import Failure, Record
-from mcsim.store.study import StoredStudy, studies_of
+from mcsim.store.study import StoredStudy, named, studies_of
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,9 @@ class StudyState:
 
 def audit(address: Address, names: Collection[str] = ()) -> list[StudyState]:
     """Read every chunk of the store, or of the studies with these `names`."""
-    groups = studies_of(address.open())
-    for name in set(names).difference(groups):
-        raise InputError(unknown("study", name, groups))
+    groups = named(studies_of(address.open()), names)
     with address.explaining(InputError):
-        return [_study(name, StoredStudy(group)) for name, group in groups.items() if not names or name in names]
+        return [_study(name, StoredStudy(group)) for name, group in groups.items()]
 
 
 def _study(name: str, study: StoredStudy) -> StudyState:

@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import zarr
 
 from mcsim.arrays import Array, Level
+from mcsim.errors import InputError, unknown
 from mcsim.ranges import Ranges
 from mcsim.store import layout
 from mcsim.store.chunks import Chunks
@@ -18,6 +19,8 @@ from mcsim.store.records import Record
 
 _WINDOW = 1 << 20  # Values read at a time.
 
+T = TypeVar("T")
+
 
 def studies_of(root: zarr.Group) -> dict[str, zarr.Group]:
     """The groups that have their arrays, in the order in which they were first run."""
@@ -25,6 +28,13 @@ def studies_of(root: zarr.Group) -> dict[str, zarr.Group]:
         return {}
     groups = {name: group for name, group in root.groups() if "status" in group}
     return dict(sorted(groups.items(), key=lambda item: cast(int, item[1].attrs["position"])))
+
+
+def named(studies: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
+    """The studies with these `names`, or with none all of them."""
+    for name in set(names).difference(studies):
+        raise InputError(unknown("study", name, studies))
+    return {name: study for name, study in studies.items() if not names or name in names}
 
 
 class StoredStudy:

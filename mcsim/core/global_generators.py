@@ -83,6 +83,8 @@ def unseeded() -> Iterator[None]:
     """
     if _torch.generator():  # Nothing tells whether its state is read.
         _used.add("torch")
+    if "numpy" not in _used and _numpy_is_held():
+        _used.add("numpy")
     idle = _SEEDERS.keys() - _used
     for name in idle:  # Or else a function that seeds one itself would leave it as it was, and so hide every use.
         _SEEDERS[name](_IDLE_SEED)
@@ -96,6 +98,13 @@ def unseeded() -> Iterator[None]:
     _used.update(name for name, state in global_state().items() if state != before[name])
     if idle & _used:
         raise MustRepeat
+
+
+def _numpy_is_held() -> bool:
+    """Tell whether any code holds NumPy's global bit generator, and so would not follow it to a stand-in."""
+    own, unheld = np.random.mtrand.get_bit_generator(), np.random.SFC64(0)
+    _holder = np.random.RandomState(unheld)  # As the global RandomState holds its own.
+    return sys.getrefcount(own) > sys.getrefcount(unheld)
 
 
 def _note_fork() -> None:

@@ -94,8 +94,22 @@ def rows_of(value: Any, index: int | slice) -> Any:
     return map_leaves(lambda leaf: leaf[index] if _has_rows(leaf) else leaf, value)
 
 
+@dataclass(frozen=True)
+class Rows:
+    """These are the `count` trials of a `batch`, as a sequence that takes the batch apart only where it must."""
+
+    batch: Any
+    count: int
+
+    def __getitem__(self, index: int | slice) -> Any:
+        part = rows_of(self.batch, index)
+        return Rows(part, len(range(self.count)[index])) if isinstance(index, slice) else part
+
+
 def stacked(trials: Any) -> Any:
     """Return a sequence of trials as a batch."""
+    if isinstance(trials, Rows):
+        return map_leaves(lambda leaf: _column(leaf, trials.count), trials.batch)
     if isinstance(trials, np.ndarray):
         return trials
     columns: list[list[Any]] = [[] for _ in trials]
@@ -103,6 +117,13 @@ def stacked(trials: Any) -> Any:
         map_leaves(leaves.append, trial)
     rows = zip(*columns, strict=True)
     return map_leaves(lambda leaf: np.array(next(rows)) if _is_plain(leaf) else list(next(rows)), trials[0])
+
+
+def _column(leaf: Any, trials: int) -> Any:
+    """Return what `stacked` makes of a leaf of a batch, once its rows have been taken apart."""
+    if type(leaf) is np.ndarray and leaf.ndim and not leaf.dtype.hasobject:
+        return leaf
+    return stacked(list(leaf) if _has_rows(leaf) else [leaf] * trials)
 
 
 def require_rows(value: Any, trials: int, *, constants: bool = False) -> None:

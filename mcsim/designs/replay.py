@@ -19,7 +19,7 @@ from mcsim.core.labelled import Axes, Labelled, decoded, form_problem, labelled,
 from mcsim.core.tracebacks import PACKAGE
 from mcsim.engine.workers.environment import one_blas_thread, single_threaded
 from mcsim.runtime.calling import Call, draw_block, own_steps
-from mcsim.runtime.invocations import DATA, Invocation, Watcher
+from mcsim.runtime.invocations import DATA, NO_STEP, Invocation, Watcher
 from mcsim.runtime.results import MethodResult, WorkResult
 from mcsim.runtime.simulation import prepared, simulate
 from mcsim.runtime.warnings import Listener
@@ -239,7 +239,7 @@ class Debugger(Watcher):
         self._relevant = False
 
     def begin(self, invocation: Invocation) -> None:
-        self._relevant = invocation.trials == 1 or (invocation.position == DATA and not invocation.step)
+        self._relevant = invocation.trials == 1 or (invocation.position == DATA and invocation.step == NO_STEP)
 
     def failed(self, error: BaseException) -> None:
         if self._relevant:

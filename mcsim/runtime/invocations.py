@@ -13,7 +13,7 @@ from mcsim.runtime.warnings import Listener
 
 T = TypeVar("T")
 
-DATA = -1
+DATA = NO_STEP = -1
 
 
 class Invocation(NamedTuple):
@@ -21,18 +21,24 @@ class Invocation(NamedTuple):
 
     It is a call of the method at that `position` in the work unit or, if `metric` has a name, of that metric on the
     method's result. The position is DATA where no method is concerned: in drawing the data, in a shared metric, and
-    in a step, whose spec's key is then in `step`.
+    in a step, whose place among the work unit's `steps` is then `step`.
     """
 
     position: int
     first: int
     trials: int
     metric: str = ""
-    step: str = ""
+    step: int = NO_STEP
 
 
 class Watcher:
-    """A watcher hears of each invocation in a work unit. This one lets them all run."""
+    """A watcher hears of each invocation in a work unit. This one lets them all run.
+
+    Unless it `allows_short_cuts`, no trial is run twice and every result is scored at once. So the checks, which
+    watch, compare results that have taken the short cuts with ones that have not.
+    """
+
+    allows_short_cuts = False
 
     def begin(self, invocation: Invocation) -> FailureReason | None:
         """Return why the invocation must fail without being run, if it must."""
@@ -51,6 +57,7 @@ class Invoker(Listener):
     def __init__(self, watcher: Watcher | None) -> None:
         super().__init__()
         self.watcher = watcher
+        self.allows_short_cuts = watcher is None or watcher.allows_short_cuts
         self._latest: tuple[Any, ...] | None = None
         self._reasons: dict[object, FailureReason] = {}
 

@@ -1,20 +1,19 @@
 """This module runs one method on the blocks of a work unit, and keeps its values, failures and warnings."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mcsim.core.failures import FailureReason
-from mcsim.core.labelled import Labelled
 from mcsim.core.outputs import names_problem
 from mcsim.runtime.invocations import DATA, Invoker
+from mcsim.runtime.pending_metrics import PendingMetrics
 from mcsim.runtime.plain_results import PlainResults
 from mcsim.runtime.results import MethodResult
 from mcsim.runtime.scoring import MetricFunction, Scorer
 from mcsim.runtime.work_units import WorkUnit
-from mcsim.tasks.base import Block, Values
+from mcsim.tasks.base import RESULT, SECONDS, Block, Values
 from mcsim.tasks.custom import Custom
 
 
@@ -32,53 +31,62 @@ class MethodRun:
         self._invoker = invoker
         self._names = set[str]()  # Those that the method has returned, and that are fit for metrics.
         self._may_wait = isinstance(scorer.task, Custom) and scorer.may_wait
-        # In a watched run nothing waits, so the checks compare results that have waited with ones that have not.
-        self._waiting = PlainResults() if self._may_wait and not invoker.watcher else None
+        self._waiting = None
+        if self._may_wait and invoker.allows_short_cuts:
+            # Users' metrics see a result before it is scored, and need not expect one that is not finite.
+            self._waiting = PlainResults(finite_only=bool(scorer.functions))
+        self._pending = PendingMetrics()
         self.result = MethodResult(unit.start, unit.stop - unit.start)
 
     def attempt(self, block: Block, trials: range) -> bool:
         """Score a whole block and keep its `trials`. If that raises, run them one by one, and then return False."""
-        invoker = self._invoker
-        values = invoker.invoke((self._position, block.first, block.size), self._scorer.spec, self._score, block)
-        if isinstance(values, FailureReason):
+        invoker, scorer = self._invoker, self._scorer
+        outcome = invoker.invoke((self._position, block.first, block.size), scorer.spec, self._score, block)
+        if isinstance(outcome, FailureReason):
             if block.size > 1:
                 invoker.take()
                 for trial in trials:
                     self.attempt(block.take(trial), range(trial, trial + 1))
                 return False
-            self.result.fail(values, list(trials))
-        elif values is not None:
-            self._keep(block, trials, values)
+            self.result.fail(outcome, list(trials))
+            self._count_warnings()
+            return True
+        values, waits = outcome
+        failed = () if waits else self._keep(block, trials, values)
         if invoker.texts:
-            for text in invoker.take():
-                self.result.warn(text)
+            self._count_warnings()
+        if scorer.timed and self._may_wait:
+            self._pending.add(SECONDS.name, block.first, scorer.call.seconds)
+        for metric in scorer.functions:
+            self._apply(metric, block, values, [trial for trial in trials if trial not in failed] if failed else trials)
         return True
 
     def finish(self) -> None:
-        """Score the results that were put aside in `PlainResults`. Until then `result` lacks their trials."""
-        if self._waiting is None:
-            return
-        for trials, block, returned in self._waiting.batches():
-            invocation = (self._position, trials[0], 1)
+        """Score the results that wait, and record the pending metrics. Until then `result` lacks both."""
+        for trials, block, returned in self._waiting.batches() if self._waiting else ():
+            invocation = (DATA, trials[0], 1)  # The method's timeout does not apply.
             values = self._invoker.invoke(invocation, self._scorer.spec, self._outputs, block, returned, True)
             if isinstance(values, FailureReason):
                 self.result.fail(values, trials)
             else:
-                for name, column in self._wanted(values).items():
-                    self.result.scatter(name, trials, column)
+                self.result.record(self._wanted(values), trials)
                 self._fail_unusable(values, slice(None), trials)
-            for text in self._invoker.take():
-                self.result.warn(text, len(trials))
+            self._count_warnings(len(trials))
+        self._pending.record(self.result)
 
-    def _score(self, block: Any) -> Values | None:
-        """Return the method's values in a block, or None if its result waits to be scored with others."""
+    def _count_warnings(self, times: int = 1) -> None:
+        for text in self._invoker.take():
+            self.result.warn(text, times)
+
+    def _score(self, block: Any) -> tuple[Values, bool]:
+        """Return the method's values in a block, and whether all but RESULT wait to be scored with other trials'."""
         if not self._may_wait:
-            return self._named(self._scorer.score(block))
+            return self._named(self._scorer.score(block)), False
         returned = self._scorer.call(block)
         if self._waiting and self._waiting.take(block, returned):
-            return None
+            return {RESULT: (returned,)}, True
         self._invoker.restore_filters()  # A result that waits is not scored under the method's warning filters either.
-        return self._outputs(block, returned, False)
+        return self._outputs(block, returned, False), False
 
     def _outputs(self, block: Any, returned: Any, batched: bool) -> Values:
         task = self._scorer.task
@@ -102,12 +110,11 @@ class MethodRun:
             return values
         return {name: value for name, value in values.items() if name in self._scorer.stored}
 
-    def _keep(self, block: Block, trials: range, values: Values) -> None:
+    def _keep(self, block: Block, trials: range, values: Values) -> set[int]:
+        """Record those trials of a block's values, and return the ones that fail."""
         rows = slice(trials.start - block.first, trials.stop - block.first)
-        self.result.record(self._wanted(values), rows, trials.start)
-        failed = set() if self._position == DATA else self._fail_unusable(values, rows, trials)
-        for metric in self._scorer.functions:
-            self._apply(metric, block, values, [trial for trial in trials if trial not in failed])
+        self.result.record(self._wanted(values), trials, rows)
+        return set() if self._position == DATA else self._fail_unusable(values, rows, trials)
 
     def _fail_unusable(self, values: Values, rows: slice, trials: Sequence[int]) -> set[int]:
         """Fail and return those of the `trials`, which have these `rows` of the values, that the task cannot use."""
@@ -118,19 +125,20 @@ class MethodRun:
             failed |= failing
         return failed
 
-    def _apply(self, metric: MetricFunction, block: Block, values: Values, trials: list[int]) -> None:
-        """Record a user's metric in those trials. Where it raises, it alone is missing."""
-
-        def on(part: Block) -> Any:
-            invocation = (self._position, part.first, part.size, metric.name)
-            return self._invoker.invoke(invocation, metric.spec, metric, part, block, values)
-
-        if metric.batched and block.size > 1 and trials and isinstance(whole := on(block), np.ndarray | Labelled):
-            self.result.scatter(metric.name, trials, whole[np.subtract(trials, block.first)])
-            return
+    def _apply(self, metric: MetricFunction, block: Block, values: Values, trials: Sequence[int]) -> None:
+        """Compute a user's metric in those trials. Where it raises, it alone is missing."""
+        invoker, position, name = self._invoker, self._position, metric.name
+        if metric.batched and block.size > 1 and trials:
+            invocation = (position, block.first, block.size, name)
+            whole: Any = invoker.invoke(invocation, metric.spec, metric, block, block, values)
+            self._count_warnings()
+            if not isinstance(whole, FailureReason):
+                if len(trials) < block.size:
+                    whole = whole[np.subtract(trials, block.first)]
+                self.result.record({name: whole}, trials)
+                return
         for trial in trials:
-            value = on(block.take(trial))
-            if isinstance(value, FailureReason):
-                self.result.fail(replace(value, metric=metric.name), [trial])
-            else:
-                self.result.record({metric.name: value}, slice(0, 1), trial)
+            value = invoker.invoke((position, trial, 1, name), metric.spec, metric, block.take(trial), block, values)
+            self._pending.add(name, trial, value)
+            if invoker.texts:
+                self._pending.warn(trial, invoker.take())

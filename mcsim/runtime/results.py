@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from mcsim.components import Component
-from mcsim.core.arrays import Floats
 from mcsim.core.errors import Failed
 from mcsim.core.failures import Failure, FailureReason
 from mcsim.core.labelled import Labelled, labelled
@@ -61,28 +61,24 @@ class MethodResult:
     """This says why the trials' values cannot be stored together, though each could be alone."""
     _gatherers: dict[str, Gatherer] = field(default_factory=dict)
 
-    def record(self, values: Values, rows: slice, first: int) -> None:
-        """Keep those `rows` of a block's values, as the trials from `first`."""
-        place = slice(first - self.start, first - self.start + rows.stop - rows.start)
+    def record(self, values: Values, trials: Sequence[int], rows: slice = slice(None)) -> None:
+        """Keep those `rows` of the values, as these trials."""
+        place: Any
+        if isinstance(trials, range):
+            place = slice(trials.start - self.start, trials.stop - self.start)
+        else:
+            place = np.subtract(trials, self.start)
         for name, value in values.items():
             if isinstance(value, Labelled):
                 if value.values.size:
                     if name not in self._gatherers:
                         self._gatherers[name] = Gatherer(name)
-                    self._gatherers[name].add(first, value, rows)
+                    self._gatherers[name].add(trials, value, rows)
                     continue
                 value = np.full(len(value), np.nan)  # Every label is missing.
             if name not in self.values:
                 self.values[name] = np.full((self.count, *np.shape(value)[1:]), np.nan)
             self.values[name][place] = value[rows]
-
-    def scatter(self, name: str, trials: list[int], values: Floats | Labelled) -> None:
-        """Keep one value for each of those trials."""
-        if isinstance(values, Labelled):
-            for row, trial in enumerate(trials):
-                self.record({name: values}, slice(row, row + 1), trial)
-            return
-        self.values.setdefault(name, np.full(self.count, np.nan))[np.subtract(trials, self.start)] = values
 
     def fail(self, cause: FailureReason, trials: list[int]) -> None:
         if trials:
@@ -112,12 +108,15 @@ class MethodResult:
         """Tell whether any trial failed as a whole."""
         return any(not cause.metric for cause, _ in self.failures.values())
 
+    @property
+    def failed_trials(self) -> set[int]:
+        """Return the trials that failed as a whole."""
+        return {trial for cause, trials in self.failures.values() if not cause.metric for trial in trials}
+
     def shorten(self, count: int) -> None:
         """Drop the room for trials that were never begun, and join the labelled values."""
         self.count, self.values = count, {name: values[:count] for name, values in self.values.items()}
-        failed = [
-            trial - self.start for cause, trials in self.failures.values() if not cause.metric for trial in trials
-        ]
+        failed = [trial - self.start for trial in self.failed_trials] if self._gatherers else []
         for name, gatherer in self._gatherers.items():
             try:
                 self.values[name] = gatherer.joined(self.start, count, self.values.get(name))

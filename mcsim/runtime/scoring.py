@@ -20,15 +20,21 @@ class MetricFunction:
     def __init__(self, task: Task, name: str, spec: Spec, steps: StepResults | None = None) -> None:
         self.name, self.spec, self.batched = name, spec, spec.component.batched
         self._call = Call(task, spec, "metric", steps)
+        self._takes_result = "result" in spec.component.needs
 
-    def __call__(self, part: Block, block: Block, values: Values) -> Floats | Labelled:
-        """Return the metric's values (trials,) in a `block` or in one trial of it, given the method's `values`."""
+    def __call__(self, part: Block, block: Block, values: Values) -> float | Floats | Labelled:
+        """Return the metric's values (trials,) in a `block` or in one trial of it, given the method's `values`.
+
+        A metric that is not batched may give its one value as a float.
+        """
         result, first, trials = None, part.first - block.first, part.size if self.batched else None
-        if "result" in self.spec.component.needs:
+        if self._takes_result:
             result = stacked(values[RESULT][first : first + trials]) if trials else values[RESULT][first]
         value = self._call(part, result)
         if trials:
             require_rows(value, trials)
+        elif isinstance(value, float):
+            return value
         if value is None:
             raise ValueError(f"the metric {self.name} must be a number, not None")
         try:
@@ -46,8 +52,8 @@ class Scorer:
         self.task, self.spec = task, spec
         self.functions = [MetricFunction(task, metric.name, metric.spec, steps) for metric in metrics if metric.spec]
         self.stored = [metric.name for metric in metrics if not metric.spec]
-        self._timed = SECONDS in metrics
-        self.asked = [name for name in self.stored if not (self._timed and name == SECONDS.name)]
+        self.timed = SECONDS in metrics
+        self.asked = [name for name in self.stored if not (self.timed and name == SECONDS.name)]
         if spec:
             if self.functions:
                 self.asked.append(RESULT)
@@ -55,14 +61,14 @@ class Scorer:
 
     @property
     def may_wait(self) -> bool:
-        """Tell whether it scores single trials of which nothing is needed until the work unit ends."""
-        return bool(self.spec) and not (self.call.spec.component.batched or self._timed or self.functions)
+        """Tell whether it has a method of single trials, whose results may wait to be scored together."""
+        return bool(self.spec) and not self.call.spec.component.batched
 
     def score(self, block: Block) -> Values:
         """Return the values of all metrics but the users' own."""
         if self.spec is None:
             return self.task.measure(block, self.asked) if self.asked else {}
-        if self._timed and self.spec.component.compiled and not self.call.seconds:
+        if self.timed and self.spec.component.compiled and not self.call.seconds:
             self.call(block)  # The first call compiles it, which is no part of its time.
         values = self.task.evaluate(block, self.call, self.asked)
-        return values | {SECONDS.name: np.full(block.size, self.call.seconds / block.size)} if self._timed else values
+        return values | {SECONDS.name: np.full(block.size, self.call.seconds / block.size)} if self.timed else values

@@ -36,7 +36,7 @@ _QUICK_SECONDS = 0.001  # For a trial. Seeding costs a slower one about 2% at mo
 def simulate(unit: WorkUnit, deadline: float = np.inf, watcher: Watcher | None = None) -> WorkResult:
     """Run the work unit, or as much as is begun before `time.perf_counter()` passes the deadline.
 
-    Without a watcher, quick trials of users' code may be run twice: see `_run_stages`.
+    Unless the watcher forbids it, quick trials of users' code may be run twice: see `_run_stages`.
     """
     while True:
         with suppress(MustRepeat):
@@ -83,7 +83,7 @@ class _Simulation:
         own, shared = ([metric for metric in random if metric.shared == shared] for shared in (False, True))
         self.has_shared = bool(shared)
         self.invoker = Invoker(watcher)
-        self.step_calls: dict[str, Call] = {}
+        self.step_calls: dict[str, tuple[int, Call]] = {}
         whole = self.has_shared or any(part.component.batched for spec in unit.methods for part in spec.walk())
         self.steps = StepResults(self._run_step, self._block_with, self.invoker.add, whole_blocks=whole)
         self.methods = [
@@ -103,7 +103,7 @@ class _Simulation:
                 stack.enter_context(borrowed_global_state())
                 stack.enter_context(self.invoker.listening())
             stop = self._run_stages(deadline)
-            for method in self.methods:
+            for method in [*self.methods, self.shared]:
                 method.finish()
             seconds = time.perf_counter() - began
             if self.unit.wants_digest and self.digest is None:
@@ -120,11 +120,11 @@ class _Simulation:
 
         After a stage of quick trials, the next does not seed the global generators that no function has used, nor
         look at the working directory around each call. If its end shows that either was needed, MustRepeat is raised
-        and the work unit begins again. So a run with a watcher, or with a function that has `verify=False`, never
-        takes these short cuts.
+        and the work unit begins again. So a work unit with a function that has `verify=False` never takes these short
+        cuts, and a watcher may forbid them.
         """
         components = [part.component for spec in self.unit.specs for part in spec.walk()]
-        may_repeat = not (self.invoker.watcher or self.unit.trusted) and all(one.verify for one in components)
+        may_repeat = self.invoker.allows_short_cuts and not self.unit.trusted and all(one.verify for one in components)
         progress, clock = self._progress(), time.perf_counter
         stop, length, quick = self.unit.start, _FIRST_STAGE, False
         while True:
@@ -239,6 +239,8 @@ class _Simulation:
     def _run_step(self, step: Spec, block: Block) -> tuple[Any, list[str]]:
         """Call a step as an invocation of its own, within the one that needs it."""
         if step.key not in self.step_calls:
-            self.step_calls[step.key] = Call(self.task, step, "step", self.steps)
-        call, invocation = self.step_calls[step.key], (DATA, block.first, block.size, "", step.key)
+            position = [each.key for each in self.unit.steps].index(step.key)
+            self.step_calls[step.key] = position, Call(self.task, step, "step", self.steps)
+        position, call = self.step_calls[step.key]
+        invocation = (DATA, block.first, block.size, "", position)
         return self.invoker.interrupt(invocation, step, lambda: checked_result(step, call(block), block))

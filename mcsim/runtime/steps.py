@@ -41,6 +41,8 @@ class StepResults:
     def value(self, label: str, step: Spec, block: Block, *, batched: bool) -> Any:
         """Return a step's result for a function that sees the `block` as a batch, or else its one trial."""
         whole = self._whole(block.first)
+        if not (batched or step.component.batched):
+            return self._in_trial(label, step, whole, block.first)
         rows = range(block.first - whole.first, block.first - whole.first + block.size)
         if step.component.batched:
             result, warnings = self._result(step, whole)
@@ -51,15 +53,19 @@ class StepResults:
         return stacked(results) if batched else results[0]
 
     def _in_trial(self, label: str, step: Spec, whole: Block, trial: int) -> Any:
+        result, warnings = self._result(step, whole if whole.size == 1 else self._taken(whole, trial))
+        if warnings:
+            self._pass_on(label, warnings)
+        if isinstance(result, FailureReason):
+            raise StepFailed(result.in_step(label))
+        return rows_of(result, 0) if step.component.batched else result
+
+    def _taken(self, whole: Block, trial: int) -> Block:
         if trial not in self._trials:
             if not self._whole_blocks:
                 self._trials.clear()
             self._trials[trial] = whole.take(trial)
-        result, warnings = self._result(step, self._trials[trial])
-        self._pass_on(label, warnings)
-        if isinstance(result, FailureReason):
-            raise StepFailed(result.in_step(label))
-        return rows_of(result, 0) if step.component.batched else result
+        return self._trials[trial]
 
     def _result(self, step: Spec, block: Block) -> tuple[Any, list[str]]:
         return block.memo.shared(step.key, partial(self._run, step, block))

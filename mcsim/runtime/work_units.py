@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from mcsim.components import Spec
 from mcsim.core.trial_sets import TrialSet
 from mcsim.runtime.cell_config import CellConfig
+from mcsim.runtime.invocations import DATA, NO_STEP
 from mcsim.tasks.base import Metric
 from mcsim.usercode.bundles import Bundle
 
@@ -39,12 +40,17 @@ class WorkUnit:
         return list({step.key: step for step in steps}.values())
 
     @property
-    def timed(self) -> dict[int | str, Spec]:
-        """Return the methods and steps that have a `timeout`: a method by its position, and a step by its key."""
-        callers: dict[int | str, Spec] = {**dict(enumerate(self.methods)), **{step.key: step for step in self.steps}}
+    def callers(self) -> dict[tuple[int, int], Spec]:
+        """Return its methods and steps, each under the `position` and `step` of its invocations."""
+        methods = {(position, NO_STEP): spec for position, spec in enumerate(self.methods)}
+        return methods | {(DATA, position): spec for position, spec in enumerate(self.steps)}
+
+    @property
+    def timed(self) -> dict[tuple[int, int], float]:
+        """Return the `timeout` of each of the `callers` that has one."""
         return {
-            caller: spec
-            for caller, spec in callers.items()
+            caller: spec.arguments["timeout"]
+            for caller, spec in self.callers.items()
             if "timeout" not in spec.component.parameters and spec.arguments.get("timeout")
         }
 

@@ -24,7 +24,7 @@ Values = dict[str, Any]
 """Values hold an array for each metric, (trials,) or (trials, models)."""
 RESULT = "(result)"
 """This name, among the `metrics` of `Task.evaluate`, asks for what the method returned, as users' metrics get it:
-under this key, an array or a list with one entry a trial."""
+under this key, a sequence with one entry a trial."""
 
 
 @dataclass(frozen=True)

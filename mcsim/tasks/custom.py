@@ -18,7 +18,7 @@ from mcsim.core.global_generators import borrowed_global_state
 from mcsim.core.labelled import Labelled, positions, side_by_side
 from mcsim.core.memo import lazy
 from mcsim.core.outputs import TERM, name_problem
-from mcsim.core.returned import Draw, as_numbers, entries_of, require_rows, rows_of, stacked
+from mcsim.core.returned import Draw, Rows, as_numbers, entries_of, require_rows, rows_of, stacked
 from mcsim.core.seeds import Seeds
 from mcsim.core.storable import Unstorable, as_output, has_key, named_parts
 from mcsim.tasks.base import RESULT, Block, Method, Task, Values, block_size
@@ -280,7 +280,7 @@ class Custom(Task):
             values |= drawn
         for name in metrics:
             if name == RESULT:
-                values[RESULT] = [rows_of(result, row) for row in range(trials)] if trials else [result]
+                values[RESULT] = Rows(result, trials) if trials else [result]
             elif name not in values and not name.endswith(_STANDARD):
                 warnings.warn(f"`metrics` lists {name}, which the method does not return. {_KEYS_ONLY}", stacklevel=1)
         return values

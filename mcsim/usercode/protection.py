@@ -3,9 +3,12 @@
 import copy
 import io
 import pickle
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from dataclasses import is_dataclass
+from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +16,9 @@ import numpy as np
 from mcsim.core.global_generators import by_name
 
 _IMMUTABLE = frozenset({int, float, bool, str, bytes, complex, type(None), np.float64, np.int64})
+_are_immutable = _IMMUTABLE.issuperset
 _PLAIN = _IMMUTABLE | {np.ndarray, tuple, list, dict}
+_PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__slots__", "__new__")
 
 
 class Uncopyable(Exception):
@@ -29,24 +34,66 @@ class _CopyingPickler(pickle.Pickler):
 
 def copied(value: Any) -> Any:
     """Return a copy that shares nothing with the value."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is np.ndarray and not value.dtype.hasobject:
         return value.copy()
     if kind in _IMMUTABLE:
         return value
-    if kind is list and _IMMUTABLE.issuperset(map(type, value)):
+    if (kind is dict and _are_immutable(map(type, value.values()))) or (
+        kind is list and _are_immutable(map(type, value))
+    ):
         return value.copy()
     try:
-        if kind is tuple or kind is list:
-            return kind(map(copied, value))
-        if kind is dict:
-            return {key: copied(item) for key, item in value.items()}
-        if isinstance(value, tuple) and hasattr(kind, "_make") and not hasattr(value, "__dict__"):
-            return kind._make(map(copied, value))
-        _CopyingPickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
-        return pickle.loads(file.getvalue())
+        return _copier(kind)(value)
     except Exception as error:
         raise Uncopyable from error
+
+
+@lru_cache
+def _copier(kind: Any) -> Callable[[Any], Any]:
+    """Return the function that copies values of a class. Pickling serves all, but takes longer than many a trial."""
+    if kind is tuple or kind is list:
+        return lambda value: kind(map(copied, value))
+    if kind is dict:
+        return lambda value: {key: copied(item) for key, item in value.items()}
+    if issubclass(kind, tuple) and hasattr(kind, "_make") and not kind.__dictoffset__:
+        return lambda value: kind._make(map(copied, value))
+    if kind is SimpleNamespace or (
+        is_dataclass(kind) and all(getattr(kind, name, None) is getattr(object, name, None) for name in _PICKLING)
+    ):
+        return _copied_record
+    pandas = sys.modules.get("pandas")
+    # Before version 3, a copy's labels could be written to, and they are shared with the original.
+    if pandas and kind in (pandas.DataFrame, pandas.Series) and not pandas.__version__.startswith("2."):
+        return _copied_table
+    return _unpickled
+
+
+def _unpickled(value: Any) -> Any:
+    _CopyingPickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    return pickle.loads(file.getvalue())
+
+
+def _copied_record(record: Any) -> Any:
+    """Copy an object that is no more than its attributes. An array that two of them hold stays one."""
+    kind: Any = type(record)
+    twin = kind.__new__(kind)
+    attributes, copies = vars(twin), {}
+    for name, value in vars(record).items():
+        if type(value) is np.ndarray and not value.dtype.hasobject:
+            if id(value) not in copies:
+                copies[id(value)] = value.copy("A")
+            value = copies[id(value)]
+        elif type(value) not in _IMMUTABLE:
+            return _unpickled(record)
+        attributes[name] = value
+    return twin
+
+
+def _copied_table(table: Any) -> Any:
+    """Copy a DataFrame or a Series. Its own `copy` would share the objects in its cells."""
+    dtypes = table.dtypes.values if table.ndim == 2 else [table.dtype]
+    return _unpickled(table) if any(dtype.type is np.object_ for dtype in dtypes) else table.copy()
 
 
 def copy_if_possible(value: Any) -> Any:

@@ -19,6 +19,7 @@ import shapes
 import studies
 import travel
 import user_studies
+import varied_studies
 
 SECTIONS = {
     "rates": studies.rates,
@@ -39,6 +40,7 @@ SECTIONS = {
     "sizes": scaling.sizes,
     "own-code": scaling.own_code,
     "user-studies": user_studies.user_studies,
+    "varied-studies": varied_studies.varied_studies,
     "joblib": user_studies.beside_joblib,
     "outputs": shapes.outputs,
     "r-calls": r_calls.r_calls,

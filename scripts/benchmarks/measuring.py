@@ -59,6 +59,12 @@ def fresh_run(scenario: Path, *options: object, **how: Any) -> Measured:
     return command("run", scenario, "--out", "store.zarr", *options, **how)
 
 
+def marginal_seconds(scenario: Path, trials: int, cores: int = 1) -> float:
+    """The command's seconds for that many trials beyond 1,000, which is the most that a check computes again."""
+    few, many = (fresh_run(scenario, "--trials", count, "--workers", cores).seconds for count in (1000, 1000 + trials))
+    return many - few
+
+
 def scenario_file(study: Mapping[str, Any], trials: int = 1, **keys: Any) -> Path:
     path = Path("scenario.yaml")
     path.write_text(json.dumps({"trials": trials, "studies": {"s": study}, **keys}))

@@ -10,7 +10,7 @@ from typing import Any
 import joblib
 import numba
 import numpy as np
-from measuring import fresh_run, least, row, scenario_file, table, timed
+from measuring import fresh_run, least, marginal_seconds, row, scenario_file, table, timed
 
 
 def two_groups(rng: np.random.Generator) -> Any:
@@ -145,10 +145,7 @@ def _plugin(functions: tuple[Any, ...], *, compiled: bool) -> Path:
 
 
 def _through_mcsim(functions: tuple[Any, ...], trials: int, *, compiled: bool, cores: int = 1) -> float:
-    """The command's seconds for that many trials beyond 1,000, which is the most that a check computes again."""
-    path = _plugin(functions, compiled=compiled)
-    few, many = (fresh_run(path, "--trials", count, "--workers", cores).seconds for count in (1000, 1000 + trials))
-    return many - few
+    return marginal_seconds(_plugin(functions, compiled=compiled), trials, cores)
 
 
 def user_studies() -> None:

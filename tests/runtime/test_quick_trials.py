@@ -15,6 +15,7 @@ import pytest
 
 import mcsim
 from mcsim.core import global_generators
+from mcsim.core.labelled import labelled
 from mcsim.runtime import simulation
 from mcsim.runtime.invocations import Watcher
 from mcsim.runtime.simulation import simulate
@@ -29,6 +30,7 @@ TRIALS = 400
 @pytest.fixture(autouse=True)
 def fresh_process(monkeypatch):
     monkeypatch.setattr(global_generators, "_used", set())
+    np.random.set_bit_generator(np.random.MT19937())  # One that no other test holds.
     monkeypatch.setattr(inputs, "has_moved", False)
     monkeypatch.setattr(simulation, "_QUICK_SECONDS", np.inf)
 
@@ -43,12 +45,20 @@ def outcomes(watcher=None, **study):
     return simulate(unit, watcher=watcher).results
 
 
+def axes_by_trial(values):
+    return {trial: axes for run, axes in values.runs or () for trial in run}
+
+
 def assert_equal_to_watched(**study):
     quick, watched = outcomes(**study), outcomes(Watcher(), **study)
     for ours, theirs in zip(quick, watched, strict=True):
         assert list(ours.values) == list(theirs.values)
+        assert ours.problem == theirs.problem
         for name, values in ours.values.items():
-            np.testing.assert_array_equal(values, theirs.values[name])
+            values, others = labelled(values), labelled(theirs.values[name])
+            np.testing.assert_array_equal(values.values, others.values)
+            assert (values.axes, values.categories) == (others.axes, others.categories)
+            assert axes_by_trial(values) == axes_by_trial(others)
         assert {kind: sorted(trials) for kind, (_, trials) in ours.failures.items()} == {
             kind: trials for kind, (_, trials) in theirs.failures.items()
         }
@@ -68,7 +78,6 @@ def peek_python():
     return value
 
 
-EARLY_HANDLE = np.random.Generator(np.random.get_bit_generator())
 DRAWS = {
     "numpy": np.random.normal,
     "python": random.random,
@@ -78,7 +87,6 @@ DRAWS = {
     "python, put back": peek_python,
     "numpy, copied": lambda: copy.deepcopy(np.random.uniform.__self__).random(),
     "python, copied": lambda: copy.copy(random.uniform.__self__).random(),
-    "an early handle": EARLY_HANDLE.random,
     "r": global_generators.seed_for_r,
 }
 
@@ -123,16 +131,30 @@ def test_a_rare_fork_inherits_seeded_generators():
     assert len(set(result.values["estimate"][simulation._FIRST_STAGE :])) > 3
 
 
-def test_a_handle_on_numpys_generator_that_is_taken_in_a_rare_branch_is_seeded(request):
-    request.addfinalizer(functools.partial(np.random.set_bit_generator, np.random.get_bit_generator()))
-    handle = functools.cache(lambda: np.random.Generator(np.random.get_bit_generator()))
+@pytest.mark.parametrize("has_early", [False, True])
+def test_handles_on_numpys_generator_are_seeded_whenever_they_were_taken(has_early):
+    def new_handle():
+        return np.random.Generator(np.random.get_bit_generator())
+
+    late = functools.cache(new_handle)
+    early = new_handle() if has_early else None
 
     def rare(data):
-        return handle().random() if data > 0.995 else 0.0
+        return late().random() + (early.random() if early else 0) if data > 0.995 else 0.0
 
-    (result,) = assert_equal_to_watched(methods=[rare])
+    try:
+        (result,) = assert_equal_to_watched(methods=[rare])
+    finally:
+        late.cache_clear()
+        early = None
     values = result.values["estimate"]
     assert values.any() and not values[: simulation._FIRST_STAGE].any()
+
+
+def test_no_generator_is_seeded_for_functions_that_use_none():
+    seen = []
+    outcomes(methods=[lambda data: seen.append(global_generators.seeded) or data])
+    assert "numpy" in seen[0] and "numpy" not in seen[-1]
 
 
 def test_only_the_generators_in_use_go_on_being_seeded():
@@ -218,6 +240,56 @@ def with_truths(rng):
 def test_results_that_wait_are_scored_as_they_are_alone(study):
     (result,) = assert_equal_to_watched(methods=[changeable], **study)
     assert len(result.failures) > 3 and result.warnings and np.isfinite(result.values["se"]).any()
+
+
+def shapely(data):
+    """Return vectors of changing length, some of them impossible, and texts."""
+    vector = np.arange(1 + int(data * 100) % 3) + data
+    return {
+        "estimate": np.where(vector > 2.9, np.inf, vector),
+        "se": (vector - 0.1).astype(np.float32),
+        "signs": vector > 1.5,
+        "size": ["small", None, "large", "long" * 99][int(data * 3.1)],
+    }
+
+
+def with_vector(rng):
+    return mcsim.Draw(rng.random(), rng.random(3))
+
+
+@pytest.mark.parametrize("generate", [uniform, with_truth, with_vector])
+def test_vectors_and_texts_that_wait_are_scored_as_they_are_alone(generate):
+    (result,) = assert_equal_to_watched(methods=[shapely], generate=generate)
+    assert len(result.failures) == 3 and list(result.values["size"].categories).count("large") == 1
+    assert result.values["estimate"].axes == {"term": (0, 1, 2)}
+
+
+def test_metrics_of_results_that_wait_count_only_where_the_method_succeeds():
+    def fit(data):
+        return {"estimate": np.nan if data > 0.95 else data, "se": data - 0.2}
+
+    def number(result):
+        assert np.isfinite(result["estimate"])
+        if 0.1 < result["estimate"] < 0.3:
+            warnings.warn("low", stacklevel=1)
+        if 0.15 < result["estimate"] < 0.25:
+            raise ValueError("too low")
+        return result["se"]
+
+    def text(result):
+        return "negative" if result["se"] < 0 else "positive"
+
+    (result,) = assert_equal_to_watched(methods=[fit], metrics=["estimate", number, text])
+    estimates = result.values["estimate"]
+    assert list(result.warnings.values()) == [np.count_nonzero(estimates < 0.3)]
+    np.testing.assert_array_equal(result.values["number"], np.where(estimates < 0.25, np.nan, estimates - 0.2))
+    assert list(result.values["text"].categories) == ["positive"]
+
+
+def test_a_result_that_waits_has_its_seconds_unless_it_fails():
+    (result,) = outcomes(methods=[lambda data: {"se": data - 0.5}], metrics=["se", "seconds"])
+    assert 0 < np.isnan(result.values["se"]).sum() < TRIALS
+    np.testing.assert_array_equal(result.values["seconds"] > 0, ~np.isnan(result.values["se"]))
 
 
 @pytest.mark.parametrize("action", ["error", "ignore"])

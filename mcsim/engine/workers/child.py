@@ -19,6 +19,7 @@ from mcsim.core.failures import FailureReason
 from mcsim.core.keeper import die_with_parent, end_descendants
 from mcsim.core.memory import keep_freed_memory
 from mcsim.engine.workers.environment import one_blas_thread
+from mcsim.engine.workers.timeouts import Board, Timed
 from mcsim.runtime.invocations import Invocation, Watcher
 from mcsim.runtime.probes import Probe
 from mcsim.runtime.results import WorkResult, cause_of
@@ -65,14 +66,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Announcement:
-    """An announcement tells the parent that an invocation is about to begin, and may take `timeout` seconds.
+    """An announcement tells the parent that an invocation is about to begin, and waits for a go-ahead.
 
     With no `invocation`, it says that the last one is over.
     """
 
     invocation: Invocation | None
-    timeout: float | None = None
-    waits: bool = False
 
 
 class _Announcer(Watcher):
@@ -80,26 +79,41 @@ class _Announcer(Watcher):
 
     def __init__(self, unit: WorkUnit, request: Request, send: Callable[[object], None]) -> None:
         self.request, self.send = request, send
-        self.timeouts = {caller: spec.arguments["timeout"] for caller, spec in unit.timed.items()}
-        self.compiling = {caller for caller, spec in unit.timed.items() if spec.component.compiled}
+        self.allows_short_cuts = not (request.announce or request.doomed)
+        self.timeouts = unit.timed
+        self.board = None
+        if self.timeouts:
+            self.board = Board(min(self.timeouts.values()), send)
+        metrics = {metric.name: spec for metric in unit.metrics if (spec := unit.config.bound(metric).spec)}
+        self.compiled = {name for name, spec in (unit.callers | metrics).items() if spec.component.compiled}
+        self.first_invocations: dict[object, Invocation] = {}
 
     @property
     def is_needed(self) -> bool:
         return bool(self.request.announce or self.timeouts or self.request.doomed)
 
     def begin(self, invocation: Invocation) -> FailureReason | None:
-        if self.request.announce or self.timeouts:
-            caller = invocation.step or invocation.position
-            if timeout := self.timeouts.get(caller):
-                timeout = timeout * invocation.trials + _COMPILING_SECONDS * (caller in self.compiling)
-                self.compiling.discard(caller)
-            self.send(Announcement(invocation, timeout, self.request.announce))
+        if self.request.announce:
+            self.send(Announcement(invocation))
+        if self.board:
+            timeout = self.timeouts.get((invocation.position, invocation.step), 0) * invocation.trials
+            if timeout and self.compiled and self._may_compile(invocation):
+                timeout += _COMPILING_SECONDS
+            self.board.post(invocation, timeout)
         return self.request.doomed.get(invocation)
+
+    def _may_compile(self, invocation: Invocation) -> bool:
+        """Tell whether this is the first invocation of a compiled function. It begins again after each of its steps."""
+        position, _, _, metric, step = invocation
+        function = metric or (position, step)
+        return function in self.compiled and self.first_invocations.setdefault(function, invocation) == invocation
 
     def finish(self) -> None:
         """Tell the parent that what goes wrong from here on is no invocation's fault."""
-        if self.request.announce or self.timeouts:
-            self.send(Announcement(None, waits=self.request.announce))
+        if self.board:
+            self.board.clear()
+        if self.request.announce:
+            self.send(Announcement(None))
 
 
 def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]") -> None:
@@ -124,7 +138,7 @@ def serve() -> None:
     def send(message: object) -> None:
         pickle.dump(message, outgoing, protocol=5)  # From this protocol on, arrays are not copied first.
         outgoing.flush()
-        if isinstance(message, Announcement) and message.waits:
+        if isinstance(message, Announcement | Timed):
             requests.get()
 
     def listen() -> None:

@@ -26,6 +26,7 @@ from mcsim.core.errors import MachineError, McsimError, RunError
 from mcsim.core.failures import FailureReason
 from mcsim.core.keeper import Keeper
 from mcsim.engine.workers.child import Announcement, Request, receive
+from mcsim.engine.workers.timeouts import LONGEST_TICK, Stopwatch, Timed
 from mcsim.runtime.invocations import Invocation
 from mcsim.runtime.results import WorkResult
 
@@ -34,7 +35,6 @@ Witness = Callable[[Invocation | None], None]
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _PROGRAM = "import gc; gc.disable(); from mcsim.engine.workers.child import serve; gc.freeze(); gc.enable(); serve()"
-_TICK = 0.1  # Seconds
 
 
 def _environment(temporary: str) -> dict[str, str]:
@@ -80,29 +80,34 @@ class _Process:
     ) -> tuple[WorkResult | None, Invocation | None, bool]:
         """Send a request to the process, and wait for its answer.
 
-        Return the result, the last invocation that was announced, and whether that timed out. The result is None if the
-        process has ended or timed out.
+        Return the result, the invocation that timed out or else the last that was announced, and whether one timed out.
+        The result is None if the process has ended or timed out.
         """
         self._send(request)
-        last = Announcement(None)
+        last: Invocation | None = None
+        stopwatch: Stopwatch | None = None
         while True:
             try:
-                message = self._next_message(last.timeout)
-            except TimeoutError:
-                return None, last.invocation, True
+                message = self.messages.get(timeout=stopwatch.tick if stopwatch else LONGEST_TICK)
+            except queue.Empty:
+                if self.process.poll() is not None:  # A process that it forked may hold the pipe open.
+                    return None, last, False
+                if stopwatch and (overdue := stopwatch.overdue()):
+                    return None, overdue, True
+                continue
             if isinstance(message, McsimError):
                 raise message
-            if isinstance(message, Announcement) and not message.waits:
-                last = message
-                continue
             # An invocation that has killed its parent process can get this far before it dies too.
             if message is None or not self.keeper.answers():
-                return None, last.invocation, False
-            if not isinstance(message, Announcement):
-                return message, last.invocation, False
-            last = message
-            if witness:
-                witness(message.invocation)
+                return None, last, False
+            if isinstance(message, Timed):
+                stopwatch = Stopwatch(message)
+            elif isinstance(message, Announcement):
+                last = message.invocation
+                if witness:
+                    witness(last)
+            else:
+                return message, last, False
             self._send("go ahead")
 
     def _send(self, message: object) -> None:
@@ -110,21 +115,6 @@ class _Process:
         with suppress(OSError, ValueError):
             pipe.write(pickle.dumps(message))
             pipe.flush()
-
-    def _next_message(self, timeout: float | None) -> Any:
-        """Return the next message, or None if the process has ended.
-
-        Time is counted in short waits, so that a suspension of any length counts as one of them.
-        """
-        tick = min(_TICK, timeout / 10) if timeout else _TICK
-        waited = 0.0
-        while not timeout or waited < timeout:
-            with suppress(queue.Empty):
-                return self.messages.get(timeout=tick)
-            if self.process.poll() is not None:  # A process that it forked may hold the pipe open.
-                return None
-            waited += tick
-        raise TimeoutError
 
     def end(self) -> str:
         """End it, with all that it started, and say how it ended."""

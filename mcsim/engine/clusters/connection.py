@@ -17,6 +17,9 @@ from mcsim.engine.clusters.jobs import submitted
 
 _LOCAL_SETTINGS: dict[str, Any] = {
     "distributed.worker.profile.enabled": False,
+    # Nobody reads what these measure, and at Dask's own pace they take 3% of a core.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "60s",
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     # These go by the wall clock, which runs on while the process is suspended. Nothing would replace the worker.

@@ -29,8 +29,12 @@ class LazyColumn(NDArrayOperatorsMixin):
             self._last = trials, self._compute(trials)
         return self._last[1]
 
+    @property
+    def stretches(self) -> Iterator[range]:
+        return (range(start, min(start + STRETCH, self.count)) for start in range(0, self.count, STRETCH))
+
     def __iter__(self) -> Iterator[Array]:
-        return (self.at(range(start, min(start + STRETCH, self.count))) for start in range(0, self.count, STRETCH))
+        return map(self.at, self.stretches)
 
     def map(self, function: Callable[[Array], Array]) -> "LazyColumn":
         return LazyColumn(lambda trials: function(self.at(trials)), self.count)
@@ -59,7 +63,7 @@ class LazyColumn(NDArrayOperatorsMixin):
             else:
                 events = self.at(trials)
                 always = np.asarray(events.all(axis=1))
-                mixed = events.any(axis=1) & ~always
+                mixed = ~always if always.all() else events.any(axis=1) & ~always
                 seen[trials] = always, mixed, np.packbits(events[mixed], axis=1)
             return events
 

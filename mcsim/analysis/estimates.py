@@ -7,13 +7,14 @@ differences, trial by trial, give that of any paired comparison (the delta metho
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import cast
 
 import numpy as np
 
 from mcsim.analysis.columns import LazyColumn, count_true
 from mcsim.core.arrays import Array, Bools, Floats, Ints
+from mcsim.core.memo import lazy
 
 FEW_CARRIERS = 25
 """A variance that rests on fewer trials than this is not to be trusted, if they are also a small part of all."""
@@ -67,11 +68,16 @@ class Sample:
 
     def narrowed(self, columns: Sequence[LazyColumn]) -> "Sample | None":
         """Return the sample of some of its columns, if every trial is known to count. The two share their means."""
-        if self._size is None or (self._size < self.counts.count).any():
+        if not self._is_whole:
             return None
         narrow = Sample(columns, [])
         narrow.counts, narrow._size, narrow._means = self.counts, self._size, self._means
         return narrow
+
+    @property
+    def _is_whole(self) -> bool:
+        """Tell whether every trial is known to count."""
+        return self._size is not None and bool((self._size == self.counts.count).all())
 
     @property
     def size(self) -> Ints:
@@ -82,14 +88,17 @@ class Sample:
 
     def _stretches(self, values: LazyColumn, filler: float) -> Iterator[tuple[Array, Ints, Array | None]]:
         """Yield the values with `filler` for trials that do not count; how many count; and which, unless all do."""
-        sizes = []
-        for part, counts in zip(values, self.counts, strict=True):
-            sizes.append(count_true(counts))
-            if sizes[-1].sum() == counts.size:
-                yield np.broadcast_to(part, counts.shape), sizes[-1], None
+        sizes, is_whole = [], self._is_whole
+        for trials in values.stretches:
+            part, counts = values.at(trials), None if is_whole else self.counts.at(trials)
+            if counts is None or counts.all():
+                shape = len(self.size if counts is None else counts), len(trials)
+                sizes.append(np.full((shape[0], 1), shape[1]))
+                yield part if part.shape == shape else np.broadcast_to(part, shape), sizes[-1], None
             else:
+                sizes.append(count_true(counts))
                 yield np.where(counts, part, filler), sizes[-1], counts
-        self._size = sum(sizes[1:], sizes[0])
+        self._size = np.sum(sizes, axis=0)
 
     def mean(self, values: LazyColumn) -> Estimate:
         """Estimate the mean. That of one of the sample's own columns is kept."""
@@ -103,13 +112,7 @@ class Sample:
         """Estimate the mean from the trials.
 
         Squares are summed about each stretch's own mean, and then pooled (Chan, Golub & LeVeque 1979)."""
-        sums = []
-        for part, size, counts in self._stretches(values, 0):
-            total = part.sum(axis=1, keepdims=True)
-            gaps = part - total / size if counts is None else np.where(counts, part - total / size, 0)
-            squared = np.square(gaps)
-            cubes = np.einsum("ij,ij->i", squared, np.abs(gaps, out=gaps))[:, None]
-            sums.append((size, total, squared.sum(axis=1, keepdims=True), cubes))
+        sums = [(size, *_central_sums(part, size, counts)) for part, size, counts in self._stretches(values, 0)]
         sizes, totals, squares, cubes = (np.hstack(column) for column in zip(*sums, strict=True))
         value = totals.sum(axis=1, keepdims=True) / self.size
         shifts = np.where(sizes > 0, np.abs(totals / sizes - value), 0)
@@ -180,7 +183,7 @@ class Sample:
         mcse = np.sqrt(low.mcse**2 + high.mcse**2 - 2 / 3 * low.mcse * high.mcse)
         return Estimate(high.value - low.value, mcse, lambda: high.influence() - low.influence(), bounded=True)
 
-    @cached_property
+    @lazy
     def _sorted(self) -> Floats:
         ordered, done = np.empty(0), 0
         for part, _, _ in self._stretches(self.columns[0], np.inf):
@@ -212,6 +215,20 @@ class Sample:
         slope = (self._quantile(high) - self._quantile(low)) / (logit(high) - logit(low))
         # Beyond the quartiles, a quantile that is expected to lie outside the sample has no standard error.
         return np.where((n > 1) & ((n * round(min(p, 1 - p), 12) >= 1) | (0.25 <= p <= 0.75)), slope * spread, np.nan)
+
+
+def _central_sums(values: Floats, size: Ints, counts: Bools | None) -> Sequence[Floats]:
+    """Return each row's sum, and its sums of squared and of cubed distances from its mean, each as (rows, 1).
+
+    `counts` tells which `size` values count, unless all do. The others are 0.
+    """
+    if len(values) > 1 and not values.strides[0]:  # All rows are one, as for a metric that the methods share.
+        return [one.repeat(len(values), axis=0) for one in _central_sums(values[:1], size[:1], None)]
+    total = values.sum(axis=1, keepdims=True)
+    gaps = values - total / size if counts is None else np.where(counts, values - total / size, 0)
+    squared = np.square(gaps)
+    cubes = np.einsum("ij,ij->i", squared, np.abs(gaps, out=gaps))[:, None]
+    return total, squared.sum(axis=1, keepdims=True), cubes
 
 
 def binomial_error(share: Floats, size: Array) -> Floats:

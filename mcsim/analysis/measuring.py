@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from mcsim.analysis.columns import STRETCH, LazyColumn, count_true
+from mcsim.analysis.columns import LazyColumn, count_true
 from mcsim.analysis.estimates import FEW_CARRIERS, Estimate, Sample, binomial_error
 from mcsim.analysis.statistics import CATEGORY_FREQUENCY, STATISTICS, MetricStatistic, measure
 from mcsim.analysis.trials import TrialReader
@@ -24,7 +24,6 @@ LEFT_OUT = 100
 """A batch gives this status to a trial that is done, and that a selection does not keep."""
 
 _MOST_THREADS = 4
-_MOST_ROWS = 32  # In a batch that a thread takes, since each thread holds its own.
 
 
 @dataclass(frozen=True)
@@ -104,9 +103,7 @@ class Batch:
         self.status = self._status(metric)
         if (kept := KEPT + view.output(metric).name) in view.variables:
             self.status = _leaving_out(self.status, self._read(kept))
-        codes = DONE, FAILED, EXCLUDED, LEFT_OUT
-        tallies = ([count_true(part == code)[:, 0] for code in codes] for part in self.status)
-        self.done, self.failed, excluded, self.left_out = np.sum(list(tallies), axis=0)
+        self.done, self.failed, excluded, self.left_out = np.sum(list(map(_tally, self.status)), axis=0)
         if trials.shared and view.is_labelled:  # A NaN may be an absent label, so only the record tells a failure.
             recorded = [_failures_in(text, metric, count) for text in view.records(indices, shared=True).tolist()]
             self.failed = np.minimum(recorded, count - self.done - self.left_out)
@@ -172,6 +169,16 @@ class Batch:
 
     def lacks(self, measure: MetricStatistic) -> Bools:
         return np.asarray((self.sample(measure).size[:, 0] == 0) & (self.done > 0))
+
+
+def _tally(status: Array) -> Ints:
+    """Count each row's trials that are done, failed, excluded and left out, as (4, rows)."""
+    tally, left = np.zeros((4, len(status)), dtype=np.int64), status.size
+    for counts, code in zip(tally, (DONE, FAILED, EXCLUDED, LEFT_OUT), strict=True):
+        counts[:] = count_true(status == code)[:, 0]
+        if not (left := left - counts.sum()):
+            break
+    return tally
 
 
 def _leaving_out(status: LazyColumn, kept: LazyColumn) -> LazyColumn:
@@ -243,11 +250,11 @@ def for_each_batch(
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         long = []
         for rows, count in trials.batches(indices, counts_of(view, metric, indices)):
-            if ordered or count <= STRETCH or len(rows) > _MOST_ROWS:
-                act(rows, count, trials)
-            else:
+            if trials.suits_a_thread(len(rows), count):
                 long.append((rows, count))
-        list(pool.map(lambda batch: act(batch[0], batch[1], TrialReader(view, metric)), long))
+            else:
+                act(rows, count, trials)
+        list(pool.map(lambda batch: act(batch[0], batch[1], TrialReader(view, metric, ordered=ordered)), long))
 
 
 @np.errstate(all="ignore")

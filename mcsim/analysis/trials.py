@@ -2,8 +2,8 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from mcsim.analysis.view import INNER, View, gather
 from mcsim.core.arrays import Array, Floats, Ints
 
 BLOCK = 1 << 22  # The most values of one variable that are read at once.
-SORTED = 1 << 20  # The most that are held for their quantiles, unless one row has more.
+SORTED = 1 << 22  # The most that a thread holds for their quantiles, unless one row has more.
 BATCH = 1 << 16  # How many are best computed on at once, so that they stay in the processor's cache.
 KEPT = 1 << 23  # Bytes of blocks that are kept for reuse, beside those that one batch needs.
+_MOST_ROWS = 32  # In a batch that a thread takes, unless they are to be ordered.
 
 
 class TrialReader:
@@ -41,6 +42,10 @@ class TrialReader:
             step = max(BATCH // count if count <= STRETCH else SORTED // count if self._ordered else len(rows), 1)
             yield from ((rows[start : start + step], count) for start in range(0, len(rows), step))
 
+    def suits_a_thread(self, rows: int, count: int) -> bool:
+        """Tell whether a batch is long enough to repay a thread, and small enough for each thread to hold one."""
+        return count > STRETCH and (count <= SORTED if self._ordered else rows <= _MOST_ROWS)
+
     def column(self, name: str, indices: Ints, count: int) -> LazyColumn:
         """Return the first `count` values of each index, or its one value of a variable without trials."""
         view = self.view
@@ -51,42 +56,50 @@ class TrialReader:
             return LazyColumn(lambda _: gather(view.table(name), indices)[:, None], count)
         indices = indices * [axis in view.variables[name].dims for axis in view.axes]
         groups, within = _groups(indices // self._block), indices % self._block
-        places = [(tuple((indices - within)[rows[0]].tolist()), within[rows]) for rows in groups]
+        places = [(tuple((indices - within)[rows[0]].tolist()), _picker(within[rows])) for rows in groups]
+        length = min(stored_chunks(view.variables[name]).get("trial", 1), BLOCK // math.prod(self._block.tolist()))
+        length = STRETCH * max(length // STRETCH, 1)
 
         def values(trials: range) -> Array:
-            parts = [_rows(self._read(name, corner, trials, count), inside) for corner, inside in places]
+            first = trials.start - trials.start % length
+            around = range(first, min(first + length, count))
+            parts = [pick(self._read(name, corner, trials, around)) for corner, pick in places]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)[np.argsort(np.concatenate(groups))]
 
         return LazyColumn(values, count)
 
-    def _read(self, name: str, corner: tuple[int, ...], trials: range, count: int) -> Array:
-        """Read a stretch of the first `count` trials of a block, and the rest of its chunks too if that fits."""
-        length = min(stored_chunks(self.view.variables[name]).get("trial", 1), BLOCK // math.prod(self._block.tolist()))
-        length = STRETCH * max(length // STRETCH, 1)
-        first = trials.start - trials.start % length
+    def _read(self, name: str, corner: tuple[int, ...], trials: range, around: range) -> Array:
+        """Return some trials of a block. Those `around` them, which are in the same chunks, are read too and kept."""
+        first = around.start
         block = self._kept.pop((name, corner, first), None)
         if block is None or first + block.shape[-1] < trials.stop:
             needed = self._sides * len({name, *(key[0] for key in self._kept)})
             while len(self._kept) >= needed and sum(kept.nbytes for kept in self._kept.values()) > KEPT:
                 self._kept.popitem(last=False)
             region = {axis: range(i, i + n) for axis, i, n in zip(self.view.axes, corner, self._block, strict=True)}
-            region["trial"] = range(first, min(first + length, count))
+            region["trial"] = around
             block = np.ascontiguousarray(self.view.read(name, region))
         self._kept[name, corner, first] = block
         return block[..., trials.start - first : trials.stop - first]
 
 
-def _rows(block: Array, indices: Ints) -> Array:
-    """Pick these indices from a block (*axes, trial). If they are all its rows in order, nothing is copied."""
-    shape = block.shape[:-1]
-    if len(indices) == math.prod(shape) and np.array_equal(indices, _every_index(shape)):
-        return block.reshape(len(indices), -1)
-    return gather(block, indices)
+def _picker(indices: Ints) -> Callable[[Array], Array]:
+    """Return a function that picks these indices from a block (*axes, trial).
 
+    Nothing is copied if they are all the same, or are consecutive rows.
+    """
 
-@lru_cache(maxsize=16)
-def _every_index(shape: tuple[int, ...]) -> Ints:
-    return np.argwhere(np.ones(shape, dtype=bool))
+    @cache
+    def rows_in(shape: tuple[int, ...]) -> Ints | slice:
+        rows = gather(np.arange(math.prod(shape)).reshape(shape), indices)
+        steps = np.diff(rows)
+        return slice(rows[0], rows[-1] + 1) if (steps == 1).all() or not steps.any() else rows
+
+    def pick(block: Array) -> Array:
+        rows = block.reshape(-1, block.shape[-1])[rows_in(block.shape[:-1])]
+        return rows if len(rows) == len(indices) else np.broadcast_to(rows, (len(indices), rows.shape[1]))
+
+    return pick
 
 
 def _groups(keys: Ints) -> list[Ints]:

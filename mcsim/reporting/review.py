@@ -40,17 +40,17 @@ def _shortfalls(view: View) -> Iterator[str]:
 
 def _failures(view: View) -> list[str]:
     indices = indices_of(view, "status")
-    found = []
+    found = {}
 
     def count(rows: Ints, batch: Batch) -> None:
-        for index, failed, done in zip(indices[rows], batch.failed, batch.done, strict=True):
+        for row, failed, done in zip(rows, batch.failed, batch.done, strict=True):
             if failed:
                 share = failed / (failed + done)
                 words = f"failed in {failed:,} of {failed + done:,} trials ({share:.1%})."
-                found.append((share, f"{_place(view, index)} {words}"))
+                found[row] = share, f"{_place(view, indices[row])} {words}"
 
     for_each_batch(view, "status", indices, count)
-    return _gravest_first(found)
+    return _gravest_first([found[row] for row in sorted(found)])
 
 
 def _outliers(view: View) -> Iterator[tuple[float, str]]:
@@ -63,7 +63,7 @@ def _outliers(view: View) -> Iterator[tuple[float, str]]:
 
 def _outliers_of(view: View, measure: MetricStatistic) -> list[tuple[float, str]]:
     indices = indices_of(view, measure.metric)
-    found = []
+    found = {}
 
     def search(rows: Ints, batch: Batch) -> None:
         sample = batch.sample(measure)
@@ -81,10 +81,10 @@ def _outliers_of(view: View, measure: MetricStatistic) -> list[tuple[float, str]
                 f"{_place(view, indices[rows[row]])}: {label(measure.metric)} is over {_FAR} IQRs from its median in "
                 f"{counts[row]:,} of {sample.size[row, 0]:,} trials, and reaches {value:.3g}{where}."
             )
-            found.append((distances[trial], words))
+            found[rows[row]] = distances[trial], words
 
     for_each_batch(view, measure.metric, indices, search, ordered=True)
-    return found
+    return [found[row] for row in sorted(found)]
 
 
 def _heavy_tails(view: View) -> Iterator[str]:

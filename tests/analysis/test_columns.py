@@ -60,6 +60,7 @@ def test_only_a_quantile_holds_one_cell_and_method(monkeypatch, statistic, share
     values = np.random.default_rng(0).random((1, 2, 2_000_000))
     results = study({"loss": values})
     monkeypatch.setattr(trials, "KEPT", 0)
+    monkeypatch.setattr(trials, "SORTED", 1_000_000)
     mcsim.summarize(study({"loss": values[..., :100]}), statistic=statistic)  # Imports take memory too.
     tracemalloc.start()
     mcsim.summarize(results, statistic=statistic)

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import Enum
 from functools import partial
@@ -17,7 +17,7 @@ from mcsim.core.errors import InputError, Location, MachineError, unknown
 from mcsim.core.memo import lazy
 from mcsim.core.tracebacks import as_input_error
 
-_SCALARS = frozenset({int, str, bool, type(None)})
+_SCALARS = frozenset({int, float, str, bool, type(None)})
 
 ADAPTERS: dict[str, Callable[["Spec", Mapping[str, Any]], Any]] = {}
 """For some kinds, this builds mcsim's own object from a spec of a user's plain function and the cell's resources."""
@@ -149,7 +149,7 @@ class Spec:
 
     def _users_lines(self, key: str | None) -> str:
         """Say where the users' functions are that a parameter holds, or else that the whole spec holds."""
-        specs = _specs_in(self.arguments[key]) if key and key in self.arguments else self.walk()
+        specs = _specs_in([self.arguments[key]]) if key and key in self.arguments else self.walk()
         own = [spec.component for spec in specs if not spec.component.trusted and spec.component.where]
         places = dict.fromkeys(f"{component.name} at {component.where}" for component in own)
         return f" (see {', '.join(places)})" if places else ""
@@ -163,16 +163,20 @@ class Spec:
         return tuple(_specs_in([*self.arguments.values(), *self.steps.values()]))
 
 
-def _specs_in(value: Any) -> Iterator[Spec]:
-    if isinstance(value, Spec):
-        yield from value.walk()
-    elif type(value) in (list, tuple, dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _specs_in(item)
+def _specs_in(values: Iterable[Any]) -> list[Spec]:
+    found: list[Spec] = []
+    for value in values:
+        if isinstance(value, Spec):
+            found += value.walk()
+        elif type(value) in (list, tuple, dict):
+            found += _specs_in(value.values() if isinstance(value, dict) else value)
+    return found
 
 
 def build(value: Any, resources: Mapping[str, Any]) -> Any:
     """Return `value` with the components in it built."""
+    if type(value) in _SCALARS:
+        return value
     if type(value) in (list, tuple):
         return type(value)(build(item, resources) for item in value)
     if type(value) is dict:
@@ -183,7 +187,7 @@ def build(value: Any, resources: Mapping[str, Any]) -> Any:
 def canonical(value: Any) -> Any:
     """Return `value` as JSON data that is equal where the meaning is. Components count by name, as seeds need."""
     if type(value) in _SCALARS:
-        return value
+        return _whole_if_possible(value)
     if isinstance(value, Spec):
         return value.canonical
     if isinstance(value, Enum):
@@ -204,4 +208,8 @@ def canonical(value: Any) -> Any:
         return canonical(vars(value))
     elif callable(value):
         return f"function {getattr(value, '__name__', '')} with fingerprint {coarse_fingerprint(value)}"
+    return _whole_if_possible(value)
+
+
+def _whole_if_possible(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value

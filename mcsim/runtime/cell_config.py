@@ -79,10 +79,19 @@ class CellConfig:
     def prepare(self) -> Task:
         """Build the task, or raise InputError at the key that is at fault."""
         seeds = Seeds(self.seed, self.task.name, self.data_settings)
-        with self.spec.located(), nullcontext() if self.spec.trusted else borrowed_global_state():
-            if not self.spec.trusted:
+        runs_users_code = self.prepares_with_users_code
+        with self.spec.located(), borrowed_global_state() if runs_users_code else nullcontext():
+            if runs_users_code:
                 seeds.stream("preparation", only=("n", "design")).seed_global_state(0)
             task: Task = self.spec.component.function(seeds, **self.spec.arguments)
         if self.block_size:
             task.block_size = self.block_size
         return task
+
+    @property
+    def prepares_with_users_code(self) -> bool:
+        """Tell whether building the task may call a user's function. Of a generator it calls only the `check`."""
+        if self.spec.trusted:
+            return False
+        first, *others = (part.component for part in self.spec.walk() if not part.component.trusted)
+        return bool(others or first.kind != "generator" or first.check)

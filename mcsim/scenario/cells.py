@@ -14,7 +14,7 @@ from mcsim.runtime.simulation import prepared
 from mcsim.scenario.budgets import Budget, read_budget
 from mcsim.scenario.common_numbers import stand_ins
 from mcsim.scenario.grid import Choice, Exclusion
-from mcsim.scenario.model import MAX_MODELS, MAX_N, Cell, Interval
+from mcsim.scenario.model import MAX_MODELS, MAX_N, Cell, Interval, most_and_fewer
 from mcsim.scenario.nodes import Node
 from mcsim.scenario.scope import Scope
 from mcsim.scenario.solving import read_goals
@@ -85,12 +85,11 @@ class CellReader:
                     methods[label] = self.method(choices, label)
                     if task:
                         self._check(task, methods[label])
-        new_cell = partial(Cell, levels, 0, precision=budget.precision, goals=budget.goals)
+        trials, fewer = most_and_fewer(budget.trials, methods)
+        new_cell = partial(Cell, levels, trials, precision=budget.precision, fewer=fewer, goals=budget.goals)
         if task is None:
-            cell = new_cell(None, {}, {}, 0, 1)
-        else:
-            cell = new_cell(config, methods, task.constants(), _models(task), task.block_size, task.trial_by_trial)
-        return cell.with_trials(budget.trials)
+            return new_cell(None, {}, {}, 0, 1)
+        return new_cell(config, methods, task.constants(), _models(task), task.block_size, task.trial_by_trial)
 
     def config(self, choices: Choices) -> CellConfig:
         """Read the cell config at these levels."""

@@ -1,7 +1,7 @@
 """These types hold a scenario once it is read, with every formula worked out, and the limits bound its size."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -122,8 +122,7 @@ class Cell:
 
     def with_trials(self, trials: Mapping[str, int]) -> "Cell":
         """Return the cell with these trials of its methods."""
-        most = max((trials[label] for label in self.methods or trials), default=0)
-        fewer = {label: trials[label] for label in self.methods if trials[label] < most}
+        most, fewer = most_and_fewer(trials, self.methods)
         return replace(self, trials=most, fewer=fewer)
 
     def shape_of(self, output: Output) -> tuple[int, ...]:
@@ -135,6 +134,12 @@ class Cell:
     def label(self) -> str:
         """Return the levels as text, as in `n=10, sd=1`."""
         return ", ".join(f"{factor}={level}" for factor, level in self.levels.items())
+
+
+def most_and_fewer(trials: Mapping[str, int], labels: Collection[str]) -> tuple[int, dict[str, int]]:
+    """Return the most trials that any of a cell's methods runs, and the trials of those that run fewer."""
+    most = max([trials[label] for label in labels or trials], default=0)
+    return most, {label: trials[label] for label in labels if trials[label] < most}
 
 
 @dataclass(frozen=True)

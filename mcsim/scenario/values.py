@@ -91,34 +91,12 @@ class ValueReader:
         self.tally.add(node.where, self.depth)
         self.depth += 1
         try:
-            value = self._convert(node, kind)
+            value = _READERS[kind.form](self, node, kind)
         finally:
             self.depth -= 1
         for mark in kind.marks:
             annotations.check_mark(node, self.scope, value, mark)
         return value
-
-    def _convert(self, node: Node, kind: Declared) -> Any:
-        readers: dict[Form, Callable[[], Any]] = {
-            Form.ANY: lambda: self.untyped(node),
-            Form.BOOLEAN: lambda: annotations.boolean(node, self.scope),
-            Form.INTEGER: lambda: self.scope.integer(node),
-            Form.NUMBER: lambda: float(self.scope.number(node)),
-            Form.TEXT: lambda: annotations.text_of(node),
-            Form.CHOICE: lambda: annotations.choice(node, self.scope, kind, self.untyped),
-            Form.FORMULA: lambda: self.scope.formula(node, lambda name: True),
-            Form.FILE: lambda: self._file(node, kind.origin),
-            Form.PATH: lambda: self._path(node),
-            Form.LIST: lambda: self._list(node, kind),
-            Form.TUPLE: lambda: self._tuple(node, kind),
-            Form.ARRAY: lambda: self._array(node, kind),
-            Form.MAPPING: lambda: self._mapping(node, kind),
-            Form.UNION: lambda: self._either(node, [declared(member) for member in kind.arguments]),
-            Form.COMPONENT: lambda: self.component(annotations.spelt_out(node, self.scope, kind), [kind.kind]),
-            Form.CURVE: lambda: self._curve(node),
-            Form.OTHER: lambda: annotations.validated(node, self.untyped(node), kind.base),
-        }
-        return readers[kind.form]()
 
     def _file(self, node: Node, kind: type[File]) -> File:
         """Return the file that a node names. Each is read once, so that all cells see the same content."""
@@ -385,6 +363,29 @@ class ValueReader:
             return isinstance(node.value, dict) or callable(node.value) or component_of(node.value) is not None
         signals = (component for component in self.loaded if component.kind == "signal")
         return any(component.name.casefold() == node.value.casefold() for component in signals)
+
+
+_READERS: dict[Form, Callable[[ValueReader, Node, Declared], Any]] = {
+    Form.ANY: lambda reader, node, kind: reader.untyped(node),
+    Form.BOOLEAN: lambda reader, node, kind: annotations.boolean(node, reader.scope),
+    Form.INTEGER: lambda reader, node, kind: reader.scope.integer(node),
+    Form.NUMBER: lambda reader, node, kind: float(reader.scope.number(node)),
+    Form.TEXT: lambda reader, node, kind: annotations.text_of(node),
+    Form.CHOICE: lambda reader, node, kind: annotations.choice(node, reader.scope, kind, reader.untyped),
+    Form.FORMULA: lambda reader, node, kind: reader.scope.formula(node, lambda name: True),
+    Form.FILE: lambda reader, node, kind: reader._file(node, kind.origin),
+    Form.PATH: lambda reader, node, kind: reader._path(node),
+    Form.LIST: ValueReader._list,
+    Form.TUPLE: ValueReader._tuple,
+    Form.ARRAY: ValueReader._array,
+    Form.MAPPING: ValueReader._mapping,
+    Form.UNION: lambda reader, node, kind: reader._either(node, [declared(member) for member in kind.arguments]),
+    Form.COMPONENT: lambda reader, node, kind: reader.component(
+        annotations.spelt_out(node, reader.scope, kind), [kind.kind]
+    ),
+    Form.CURVE: lambda reader, node, kind: reader._curve(node),
+    Form.OTHER: lambda reader, node, kind: annotations.validated(node, reader.untyped(node), kind.base),
+}
 
 
 def _names_file(parameter: Parameter) -> bool:

@@ -1,7 +1,9 @@
 """This module chooses the trials that an examination computes again."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import cache
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -53,7 +55,7 @@ class InStore:
 
     def _metrics(self, key: ResultKey) -> list[str]:
         record, written = self._stored.records.get(key), self._stored.trials_of(key).written
-        if record is None or (key, None) in self._ignored:
+        if record is None or not written or (key, None) in self._ignored:
             return []
         names = [metric.name for metric in random_metrics(self._study, key)]
         if self._study.open_metrics:
@@ -98,19 +100,21 @@ def samples_of(study: Study, computed: Computed, labels: Collection[str | None] 
 
     Each label's first trial in its first cell is required, and its last trial in its last cell.
     """
-    held: dict[int, dict[str | None, _Usable]] = {}
-    for number, cell in enumerate(study.cells):
-        for label in [*cell.methods, None] if cell.config else []:
-            is_wanted = (labels is None or label in labels) and _is_checked(study, cell, label)
-            if is_wanted and (usable := _usable(computed, cell, label)):
-                held.setdefault(number, {})[label] = usable
-    last = {label: number for number, usable in held.items() for label in usable}
-    first = {label: number for number, usable in reversed(held.items()) for label in usable}
+    usable = cache(lambda number, label: _usable(study, computed, study.cells[number], label))
+    numbers = range(len(study.cells))
+    first: dict[str | None, int] = {}
+    last: dict[str | None, int] = {}
+    for label in [*study.estimators, None]:  # From both ends, so that most cells of a large grid are never looked at.
+        if labels is None or label in labels:
+            for found, order in (first, numbers), (last, reversed(numbers)):
+                found.update((label, number) for number in islice((n for n in order if usable(n, label)), 1))
+    required_cells = {*first.values(), *last.values()}
     samples = []
-    for number in _chosen(study, list(held), {*first.values(), *last.values()}):
+    for number in _chosen(study, required_cells, lambda number: any(usable(number, label) for label in first)):
         groups: dict[tuple[int, int, TrialSet], dict[str | None, _Usable]] = {}
-        for label, usable in held[number].items():
-            groups.setdefault((usable.stride, usable.trials.stop, usable.fatal), {})[label] = usable
+        for label in first:
+            if one := usable(number, label):
+                groups.setdefault((one.stride, one.trials.stop, one.fatal), {})[label] = one
         for group in groups.values():
             required = number in {first[label] for label in group}, number in {last[label] for label in group}
             samples.append(_sample(study, study.cells[number], computed, group, required))
@@ -129,8 +133,10 @@ class _Usable(NamedTuple):
     stride: int
 
 
-def _usable(computed: Computed, cell: Cell, label: str | None) -> _Usable | None:
-    if not (trials := computed.trials(cell, label)):
+def _usable(study: Study, computed: Computed, cell: Cell, label: str | None) -> _Usable | None:
+    if not cell.config or (label is not None and label not in cell.methods):
+        return None
+    if not (trials := computed.trials(cell, label)) or not _is_checked(study, cell, label):
         return None
     stride = cell.stride if label is None or cell.methods[label].component.batched else 1
     fatal = (TrialSet.span(0, trials.stop) - trials).whole(stride)
@@ -151,18 +157,20 @@ def _is_checked(study: Study, cell: Cell, label: str | None) -> bool:
     return any(component.verify for component in users_components(study, ResultKey((), label), cell.config, method))
 
 
-def _chosen(study: Study, numbers: list[int], required: set[int]) -> list[int]:
+def _chosen(study: Study, required: set[int], has_results: Callable[[int], bool]) -> list[int]:
     """Choose the required cells, then cells that show a further level of a factor, then others."""
-    chosen = sorted(required, reverse=True)
-    shuffled = [
-        number for number in np.random.default_rng(len(numbers)).permutation(numbers).tolist() if number not in required
-    ]
+    chosen, count = sorted(required, reverse=True), len(study.cells)
+    shuffled = np.random.default_rng(count).permutation(count).tolist()
     shown = {level for number in chosen for level in study.cells[number].levels.items()}
-    for number in shuffled:
-        if not shown.issuperset(levels := study.cells[number].levels.items()):
-            chosen.append(number)
-            shown.update(levels)
-    return list(dict.fromkeys([*chosen, *shuffled]))[: max(_MOST_CELLS, len(required))]
+    for only_new_levels in True, False:
+        for number in shuffled:
+            if len(chosen) >= _MOST_CELLS:
+                return chosen
+            levels = study.cells[number].levels.items()
+            if not (only_new_levels and shown.issuperset(levels)) and number not in chosen and has_results(number):
+                chosen.append(number)
+                shown.update(levels)
+    return chosen
 
 
 def _sample(

@@ -191,7 +191,7 @@ def _shown(
     for row, (mark, uneven, trials, failed, own) in enumerate(
         zip(*columns, cautions(view, estimates, reference), strict=True)
     ):
-        signs = "".join(SIGNS.get(caution.kind, "") for caution in own)
+        signs = "".join(SIGNS.get(caution.kind, "") for caution in own) if own else ""
         below = spreads[row] if spreads and trials else None
         found.append(_Shown(figures[row], below, mark, signs, trials, failed, uneven, own, why[row]))
     return found
@@ -205,9 +205,12 @@ def _entries(
     Columns that differ only in their method have the same decimals. Percentages have their own.
     """
     groups: dict[tuple[_Key, bool], dict[tuple[_Key, _Key], _Shown]] = {}
-    for (row, column), estimate in shown.items():
-        others = tuple(position for position, method in zip(column, is_method, strict=True) if not method)
-        groups.setdefault((others, estimate.figure.percent), {})[row, column] = estimate
+    others = {
+        column: tuple(position for position, method in zip(column, is_method, strict=True) if not method)
+        for column in {column for _, column in shown}
+    }
+    for place, estimate in shown.items():
+        groups.setdefault((others[place[1]], estimate.figure.percent), {})[place] = estimate
     entries = {}
     for group in groups.values():
         decimals = decimals_of([estimate.figure for estimate in group.values()], style)
@@ -253,15 +256,12 @@ def _table(
     failures = any(failed for _, failed in counts)
     beside = 2 * counts[usual] <= len(estimates) and len(by_row) == len(row_keys) and not failures
     own = {count: "" if beside or (count == usual and not count[1]) else _count(*count) for count in counts}
-    entries = [
-        [
-            rounded[row, column]._replace(basis=own.get((f.trials, f.failed), ""))
-            if (f := estimates.get((row, column)))
-            else None
-            for column in column_keys
-        ]
-        for row in row_keys
-    ]
+    rounded = rounded | {
+        place: rounded[place]._replace(basis=basis)
+        for place, estimate in estimates.items()
+        if (basis := own.get((estimate.trials, estimate.failed)))
+    }
+    entries = [[rounded.get((row, column)) for column in column_keys] for row in row_keys]
     trials = dict(by_row)
     stubs = [_labels(rows, key, named=False) for key in row_keys]
     headings = tuple(dimension.heading for dimension in rows)

@@ -19,7 +19,9 @@ _WIDEST_SPAN = 3  # Figures whose own decimals differ by more than this are too 
 class Figure(NamedTuple):
     """A figure is an estimate before it is rounded. `quantity` names its metric and its statistic.
 
-    It is `at_bound` if it is a share of 0 or 1, whose standard error of 0 would mislead.
+    It is `at_bound` if it is a share of 0 or 1, whose standard error of 0 would mislead. It `has_error` unless it
+    is exact, or its standard error is unknown or lost in rounding. `alone` is the decimals that it would have if it
+    were rounded alone, or None if it is not finite or has a power of ten.
     """
 
     value: float
@@ -29,21 +31,36 @@ class Figure(NamedTuple):
     percent: bool
     at_bound: bool
     trials: int
+    has_error: bool
+    alone: int | None
 
 
+@np.errstate(over="ignore")
 def figures_of(estimates: Estimates, style: Style) -> list[Figure]:
     """Return the figures of some estimates, in per cent where the style asks for that."""
     quantity = (estimates.measure.metric, estimates.name)
     exact = estimates.measure.name == "exact"
     percent = in_percent(estimates, style)
     scale = 100 if percent else 1
-    share = _is_share(estimates)
-    return [
-        Figure(value * scale, mcse * scale, quantity, exact, percent, share and value in (0, 1), trials)
-        for value, mcse, trials in zip(
-            estimates.value.tolist(), estimates.mcse.tolist(), estimates.trials.tolist(), strict=True
-        )
-    ]
+    values, errors = estimates.value * scale, estimates.mcse * scale
+    have_errors = (1e-13 * np.abs(values) < errors) & (errors < math.inf) & (not exact)
+    at_bounds = np.isin(estimates.value, (0, 1)) & _is_share(estimates)
+    columns = (column.tolist() for column in (values, errors, at_bounds, estimates.trials, have_errors))
+    figures = []
+    for value, mcse, at_bound, trials, has_error in zip(*columns, strict=True):
+        alone = _decimals_by_error(value, mcse) if has_error else _decimals_without_error(value, mcse, exact=exact)
+        figures.append(Figure(value, mcse, quantity, exact, percent, at_bound, trials, has_error, alone))
+    return figures
+
+
+def _decimals_by_error(value: float, mcse: float) -> int | None:
+    first, last = digit_places(value, mcse)
+    return max(-last, 0) if first in WITHOUT_EXPONENT else None
+
+
+def _decimals_without_error(value: float, mcse: float, *, exact: bool) -> int | None:
+    text = rounded(value, mcse, exact=exact).value
+    return None if not math.isfinite(value) or "e" in text else len(text.partition(".")[2])
 
 
 def in_percent(estimates: Estimates, style: Style) -> bool:
@@ -75,7 +92,7 @@ def decimals_of(figures: Sequence[Figure], style: Style) -> int | None:
     own = []
     least = 0
     for figure in figures:
-        if (decimals := _own_decimals(figure)) is not None:
+        if (decimals := figure.alone) is not None and not figure.at_bound:
             by_quantity.setdefault(figure.quantity, []).append(figure)
             own.append(decimals)
             if abs(figure.value) > 2 * figure.mcse:
@@ -89,27 +106,11 @@ def decimals_of(figures: Sequence[Figure], style: Style) -> int | None:
     return max(least, median_high(max(map(_needed_decimals, alike)) for alike in by_quantity.values()))
 
 
-def _own_decimals(figure: Figure) -> int | None:
-    """Return the decimals that a figure would have alone, or None if it has no say in those of its column."""
-    return None if figure.at_bound else _decimals_alone(figure)
-
-
-def _decimals_alone(figure: Figure) -> int | None:
-    """Return the decimals of a figure that is rounded alone, or None if it is not finite or has a power of ten."""
-    if _has_error(figure):
-        first, last = digit_places(figure.value, figure.mcse)
-        return max(-last, 0) if first in WITHOUT_EXPONENT else None
-    text = rounded(figure.value, figure.mcse, exact=figure.exact).value
-    if not math.isfinite(figure.value) or "e" in text:
-        return None
-    return len(text.partition(".")[2])
-
-
 def _needed_decimals(figure: Figure) -> int:
     """Return the decimals that show the first digit of a figure's error, or all of a figure that has none."""
-    if _has_error(figure):
+    if figure.has_error:
         return -math.floor(math.log10(figure.mcse))
-    return _own_decimals(figure) or 0
+    return figure.alone or 0
 
 
 def _of_bounds(figures: Sequence[Figure]) -> int | None:
@@ -120,18 +121,14 @@ def _of_bounds(figures: Sequence[Figure]) -> int | None:
     return max(math.floor(math.log10(max(*trials, 1))) - (2 if figures[0].percent else 0), 0)
 
 
-def _has_error(figure: Figure) -> bool:
-    return not figure.exact and 1e-13 * abs(figure.value) < figure.mcse < math.inf
-
-
 def written(figure: Figure, decimals: int | None, style: Style) -> Number:
     """Write a figure with its column's decimals. A power of ten stays, unless the user has fixed the digits."""
-    is_plain = math.isfinite(figure.value) and (style.digits is not None or _decimals_alone(figure) is not None)
+    is_plain = math.isfinite(figure.value) and (style.digits is not None or figure.alone is not None)
     if decimals is None or not is_plain:
         value, error = rounded(figure.value, figure.mcse, exact=figure.exact)
     else:
         value = f"{figure.value:z.{decimals}f}"
-        if not _has_error(figure):
+        if not figure.has_error:
             error = rounded(figure.value, figure.mcse, exact=figure.exact).error
         elif float(error := f"{figure.mcse:.{decimals}f}") == 0:
             error = f"<{10.0**-decimals:.{decimals}f}"

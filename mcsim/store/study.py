@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import zarr
 
-from mcsim.core.arrays import Array, Floats, Level
+from mcsim.core.arrays import Array, Bools, Floats, Level
 from mcsim.core.errors import InputError, unknown
 from mcsim.core.failures import Failure
 from mcsim.core.labelled import Label, Labelled
@@ -137,24 +137,31 @@ class StoredStudy:
         """Find each result key's stored trials by reading every chunk. The status is read first, being written last."""
         held: dict[ResultKey, StoredTrials] = {}
 
-        for key, start, status in self.rows("status"):
-            if status.any():
-                found = held[key] = held.get(key) or StoredTrials.empty(key)
-                found.done = (found.done or NO_TRIALS) | TrialSet.where(status == layout.DONE, start)
-                found.failed |= TrialSet.where(status == layout.FAILED, start)
-                found.excluded |= TrialSet.where(status == layout.EXCLUDED, start)
+        def holding(key: ResultKey) -> StoredTrials:
+            return held.get(key) or held.setdefault(key, StoredTrials.empty(key))
+
+        for keys, start, status in self._windows("status"):
+            for name, code in ("done", layout.DONE), ("failed", layout.FAILED), ("excluded", layout.EXCLUDED):
+                for row, trials in _trials_by_row(status == code, start):
+                    found = holding(keys[row])
+                    setattr(found, name, getattr(found, name) | trials)
         for metric in self.metrics(shared=False) + self.metrics(shared=True):
             inner_dims = layout.inner_dimensions(self.arrays[metric], self.factors)
-            for key, start, values in self.rows(metric):
+            for keys, start, values in self._windows(metric):
                 written = layout.is_written(values)
                 if inner_dims:
-                    for filled in self.filled(key, inner_dims):
-                        part = written[:, : filled.stop] if isinstance(filled, range) else written.take(filled, 1)
-                        written = np.asarray(part.all(axis=1))
-                if trials := TrialSet.where(written, start):
-                    found = held[key] = held.get(key) or StoredTrials.empty(key)
-                    found.written[metric] = found.written.get(metric, NO_TRIALS) | trials
+                    written = np.array([self._is_whole(*row, inner_dims) for row in zip(keys, written, strict=True)])
+                for row, trials in _trials_by_row(written, start):
+                    known = holding(keys[row]).written
+                    known[metric] = known.get(metric, NO_TRIALS) | trials
         return held
+
+    def _is_whole(self, key: ResultKey, written: Bools, inner_dims: Sequence[str]) -> Bools:
+        """Tell which trials (trials,) of a key have all their values `written` (trials, *inner_dims)."""
+        for filled in self.filled(key, inner_dims):
+            part = written[:, : filled.stop] if isinstance(filled, range) else written.take(filled, 1)
+            written = np.asarray(part.all(axis=1))
+        return written
 
     def forget(self) -> None:
         """Let go of the records and of the survey, which are read anew when they are next needed."""
@@ -165,7 +172,12 @@ class StoredStudy:
         return self.held.get(key) or StoredTrials.empty(key)
 
     def rows(self, name: str) -> Iterator[tuple[ResultKey, int, Array]]:
-        """Yield a variable as (result key, first trial, values), reading a few whole chunks at a time."""
+        """Yield a variable as (result key, first trial, values)."""
+        for keys, start, values in self._windows(name):
+            yield from zip(keys, itertools.repeat(start), values)
+
+    def _windows(self, name: str) -> Iterator[tuple[list[ResultKey], int, Array]]:
+        """Yield a few whole chunks of a variable at a time: their keys, first trial and values (keys, trials, ...)."""
         if name not in self.arrays:
             return
         array = self.arrays[name]
@@ -176,10 +188,15 @@ class StoredStudy:
             window[along] *= max(min(_WINDOW // math.prod(window), chunks), 1)
         for region in layout.tiles(array.shape, window):
             values = Chunks(array).read(region)
-            rows = values.reshape(-1, *values.shape[axis:])
-            indices = itertools.product(*region[:axis])
-            for index, row in zip(indices, rows, strict=True):
-                yield self.key(index), region[axis].start, row
+            keys = list(map(self.key, itertools.product(*region[:axis])))
+            yield keys, region[axis].start, values.reshape(-1, *values.shape[axis:])
+
+
+def _trials_by_row(masks: Bools, start: int) -> Iterator[tuple[int, TrialSet]]:
+    """Yield each row of `masks` (rows, trials) that is true anywhere, with those trials, counted from `start`."""
+    every, is_full = TrialSet.span(start, start + masks.shape[1]), np.asarray(masks.all(axis=1))
+    for row in np.flatnonzero(masks.any(axis=1)).tolist():
+        yield row, every if is_full[row] else TrialSet.where(masks[row], start)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import gc
 import math
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import click
 import numpy as np
@@ -41,10 +41,10 @@ def print_run(
 
     `flags` are `redo`, `keep` and `retry_failed`.
     """
-    reporter = Reporter()
+    reporter = _CollectingReporter()
     part = None if shard is None else Shard.read(shard)
     try:
-        with _collecting_garbage():
+        with closing(reporter):
             finished = execute(scenario, out, studies, trials, where, reporter, command, shard=part, **flags)
     except RunError as error:
         raise RunError(f"{error}\n{_HOW_TO_CONTINUE}") from None
@@ -59,16 +59,31 @@ def print_run(
         raise finished.error
 
 
-@contextmanager
-def _collecting_garbage() -> Iterator[None]:
-    """Collect what a long run leaves. Otherwise the command line hardly looks for garbage, which makes it quicker."""
-    thresholds = gc.get_threshold()
-    gc.freeze()  # What is imported by now is no garbage.
-    gc.set_threshold(5000, 20, 100)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
+class _CollectingReporter(Reporter):
+    """This reporter also has garbage collected from the first trials on, since a long run leaves some.
+
+    Until then none is looked for: nearly all that a run imports, reads and plans lives to its end.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thresholds = gc.get_threshold()
+        gc.disable()
+
+    @contextmanager
+    def running(self, trials: int) -> Iterator[None]:
+        if not gc.isenabled():
+            gc.freeze()
+            gc.set_threshold(5000, 20, 100)
+            gc.enable()
+        with super().running(trials):
+            yield
+
+    def close(self) -> None:
+        """Leave the collector as it was."""
+        gc.freeze()
+        gc.set_threshold(*self._thresholds)
+        gc.enable()
 
 
 def print_check(scenario: str, studies: Collection[str], trials: str | None) -> None:

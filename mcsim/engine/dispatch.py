@@ -29,7 +29,7 @@ T = TypeVar("T")
 _MOST_KILLS = 3  # In a row with no result between. Dask reports one after a task has lost four workers.
 _SAME_VERSION = "Do the scheduler and every worker have this version of mcsim?"
 _TIDYING_SECONDS = 5  # That the end of a run waits for workers to end its processes and remove its files.
-_LONG_RUN = 4  # Seconds still to go, times the threads of a worker, at which processes repay their start.
+_LONG_RUN = 3  # Seconds still to go, times the threads of a worker, at which processes repay their start.
 
 
 class WorkSource(Protocol[T]):
@@ -38,6 +38,10 @@ class WorkSource(Protocol[T]):
     @property
     def share(self) -> float:
         """Return how much of the work is done, from 0 to 1."""
+
+    @property
+    def guess(self) -> float:
+        """Return the seconds of one core that all the work would take if its trials were fast."""
 
     def take(self, seconds: float, threads: int) -> list[tuple[T, WorkUnit]]:
         """Return the work units of the next task, or none for now."""
@@ -87,6 +91,7 @@ class Dispatcher:
         """
         if many_cells and max(self._workers.values(), default=0) > 1:
             self._spread = "all"
+        self._spread_for(source.guess / max(self._threads, 1))
         flying: dict[Future[list[WorkResult]], _DaskTask[T]] = {}
         self._mark = None
         try:
@@ -204,18 +209,22 @@ class Dispatcher:
         return result
 
     def _judge_length(self, share: float) -> None:
-        """Move the built-ins from threads, which are there at once, to processes if the run will be long.
-
-        Kernels release the GIL, but the Python between them costs two threads a fifth of their time, and more
-        threads more. The pace is measured from the first result on, which leaves out loading the kernels.
-        """
-        now, threads = time.monotonic(), max(self._workers.values(), default=0)
+        """Follow the run's pace from its first result on, which leaves out loading the kernels."""
+        now = time.monotonic()
         if share and self._mark is None:
             self._mark = now, share
         elif self._mark and now > self._mark[0] + 0.3 and share > self._mark[1]:
-            left = (1 - share) * (now - self._mark[0]) / (share - self._mark[1])
-            if self._spread == "none" and threads > 1 and left * threads > _LONG_RUN:
-                self._spread = "all but one"
+            self._spread_for((1 - share) * (now - self._mark[0]) / (share - self._mark[1]))
+
+    def _spread_for(self, seconds: float) -> None:
+        """Move the built-ins from threads, which are there at once, to processes if so many seconds repay that.
+
+        Kernels release the GIL, but the Python between them costs two threads up to half of their time, and more
+        threads more.
+        """
+        threads = max(self._workers.values(), default=0)
+        if self._spread == "none" and threads > 1 and seconds * threads > _LONG_RUN:
+            self._spread = "all but one"
 
     def _check_scheduler(self) -> None:
         if self._client.status != "running":

@@ -17,7 +17,7 @@ RunErrands = Callable[[Mapping[str, WorkUnit]], dict[str, WorkResult]]
 class Errands:
     """This work source hands out a fixed set of work units, and keeps their `results`."""
 
-    share = 0.0  # They are never worth starting processes for.
+    share = guess = 0.0  # They are never worth starting processes for.
 
     def __init__(self, units: Mapping[str, WorkUnit]) -> None:
         self._waiting = list(units.items())

@@ -18,8 +18,8 @@ from mcsim.runtime.work_units import WorkUnit
 from mcsim.scenario import Cell, Study
 from mcsim.store import ResultKey, StoredStudy
 
-MOST_VALUES = 1 << 19
-"""The results of one Dask task hold about this many values at most."""
+MOST_VALUES = 1 << 21
+"""The results of one Dask task hold about this many values at most, and down to a quarter with many threads."""
 
 _SHORTEST_TASK = 0.05  # Seconds; Dask's own cost is a tenth of it.
 _WORK_UNIT_COST = 3e-4  # Seconds
@@ -194,6 +194,7 @@ class Backlog:
         self.total = sum(one.unsent.count for group in groups for one in group.missing.values())
         self._unsent = sum(group.runs(one.unsent, [one]) for group in groups for one in group.missing.values())
         self._done = 0
+        self.guess = self.total * _FAST
 
     @property
     def share(self) -> float:
@@ -208,12 +209,13 @@ class Backlog:
         """
         batch: Batch = []
         left = None
+        values = MOST_VALUES / min(max(threads / 2, 1), 4)  # The driver may hold the results of all threads at once.
         while self._open and (left is None or left > 0):
             group = next(iter(self._open))
             measured = group.cost or self._costs.get((group.study.name, group.batched))
             cost = measured or (_FAST if group.batched else None)
             if cost:
-                cost = max(cost, group.width * seconds / MOST_VALUES)  # So a task's results are of bounded size.
+                cost = max(cost, group.width * seconds / values)  # So a task's results are of bounded size.
             if left is None:
                 left = min(seconds, max(self._unsent * (cost or 0) / (2 * threads), _SHORTEST_TASK if measured else 0))
             if not (unit := group.take(left, cost)):

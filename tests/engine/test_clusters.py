@@ -176,6 +176,21 @@ def test_no_task_returns_more_than_a_bounded_number_of_values(run, monkeypatch):
     assert sum(sizes) == 8_000_000 and max(sizes) < 1.1 * MOST_VALUES
 
 
+@pytest.mark.parametrize(("long_run", "expected"), [(0, "all but one"), (1000, "none")])
+def test_the_number_of_trials_alone_can_move_built_ins_to_processes(run, monkeypatch, long_run, expected):
+    spreads = []
+
+    def noting(units, spread):
+        spreads.append(spread)
+        return requests_for(units, spread="none")
+
+    monkeypatch.setattr("mcsim.engine.dispatch.requests_for", noting)
+    monkeypatch.setattr("mcsim.engine.dispatch._LONG_RUN", long_run)
+    study = {"task": "denoising", "n": 20, "signal": 0, "family": "knn", "methods": ["erm"]}
+    run({"trials": 20, "studies": {"s": study}})
+    assert spreads[0] == expected
+
+
 def test_built_ins_give_equal_bits_in_child_processes_though_one_is_killed(run, tables, tmp_path, monkeypatch):
     killed, ask = [], parent._Process.ask
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from mcsim.core.failures import FailureReason
 from mcsim.core.trial_sets import TrialSet
@@ -57,6 +58,14 @@ def test_a_work_unit_is_sized_by_its_cost_and_bounded_by_its_values():
     assert group.take(1, None).trials == TrialSet.span(20, 21)
     assert group.take(1, 1 / 128).trials.count == 128
     assert group.take(1, 1e-12).trials.count == MOST_VALUES
+
+
+@pytest.mark.parametrize(("threads", "share"), [(1, 1), (2, 1), (4, 0.5), (8, 0.25), (500, 0.25)])
+def test_the_more_threads_there_are_the_fewer_values_a_task_holds(threads, share):
+    group = group_lacking(TrialSet.span(20, 10**9), 10**9)
+    group.cost = 1e-12
+    ((_, unit),) = Backlog([group], lambda *arguments: None).take(0.25, threads)
+    assert unit.trials.count == share * MOST_VALUES
 
 
 def test_recording_keeps_values_failures_and_warnings_and_replaces_nothing(tmp_path):

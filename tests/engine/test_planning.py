@@ -63,9 +63,9 @@ def test_a_work_unit_is_sized_by_its_cost_and_bounded_by_its_values():
 @pytest.mark.parametrize(("threads", "share"), [(1, 1), (2, 1), (4, 0.5), (8, 0.25), (500, 0.25)])
 def test_the_more_threads_there_are_the_fewer_values_a_task_holds(threads, share):
     group = group_lacking(TrialSet.span(20, 10**9), 10**9)
-    group.cost = 1e-12
-    ((_, unit),) = Backlog([group], lambda *arguments: None).take(0.25, threads)
-    assert unit.trials.count == share * MOST_VALUES
+    group.cost, group.width = 1e-12, 1
+    batch = Backlog([group], lambda *arguments: None).take(0.25, threads)
+    assert 0.99 < sum(unit.trials.count for _, unit in batch) / (share * MOST_VALUES) <= 1
 
 
 def test_recording_keeps_values_failures_and_warnings_and_replaces_nothing(tmp_path):

@@ -140,6 +140,12 @@ def constant(value: float) -> Lanes:
 
 
 @kernel
+def rint(x: Lanes) -> Lanes:
+    """Return the nearest whole number, for |x| < 2⁵¹."""
+    return x + _ROUNDER - _ROUNDER
+
+
+@kernel
 def exp(x: Lanes) -> Lanes:
     """Return exp x for x ≤ 0, to within two units in the last place, and 0 below about −708."""
     x = maximum(x, -709.0)
@@ -153,11 +159,20 @@ def exp(x: Lanes) -> Lanes:
 
 
 @kernel
-def scratch(rows: int) -> Floats:
-    """Return zeros (rows, WIDTH) that begin on a cache line, which halves the cost of a load."""
-    space = np.zeros(rows * WIDTH + 8)
+def aligned(rows: int, columns: int) -> Floats:
+    """Return an empty array that begins on a cache line, which halves the cost of a load. WIDTH divides `columns`."""
+    space = np.empty(rows * columns + 8)
     skip = -(np.int64(space.ctypes.data) // 8) % 8
-    return space[skip : skip + rows * WIDTH].reshape(rows, WIDTH)
+    return space[skip : skip + rows * columns].reshape(rows, columns)
+
+
+@kernel
+def scratch(rows: int) -> Floats:
+    """Return aligned zeros (rows, WIDTH)."""
+    space = aligned(rows, WIDTH)
+    for row in range(rows):
+        store(space, row, 0, 0.0)
+    return space
 
 
 @kernel

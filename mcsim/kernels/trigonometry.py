@@ -9,6 +9,7 @@ import numpy as np
 
 from mcsim.core.arrays import Floats
 from mcsim.kernels import kernel
+from mcsim.kernels.lanes import WIDTH, aligned, constant, load, maximum, rint, store, to_columns
 
 _LONG = 10_000  # Shorter arrays are left to NumPy, so that reading a scenario compiles nothing.
 _HALF_PI = 1.57079632673412561417, 6.07710050630396597660e-11, 2.02226624879595063154e-21  # Three parts of π/2
@@ -18,29 +19,37 @@ _TAYLOR = tuple((-1) ** term / math.factorial(2 * term + 1) for term in range(11
 
 def sin(x: Floats) -> Floats:
     """Return the sine, within two units in the last place of `np.sin`."""
-    return _shifted_sine(x.ravel(), 0).reshape(x.shape) if np.size(x) >= _LONG else np.sin(x)
+    return _in_lanes(x, 0) if np.size(x) >= _LONG else np.sin(x)
 
 
 def cos(x: Floats) -> Floats:
     """Return the cosine, in the way of `sin`."""
-    return _shifted_sine(x.ravel(), 1).reshape(x.shape) if np.size(x) >= _LONG else np.cos(x)
+    return _in_lanes(x, 1) if np.size(x) >= _LONG else np.cos(x)
+
+
+def _in_lanes(x: Floats, quarter_turns: int) -> Floats:
+    values = _shifted_sine(to_columns(x.reshape(-1, 1)).reshape(-1, WIDTH), quarter_turns)
+    return values.ravel()[: x.size].reshape(x.shape)
 
 
 @kernel
 def _shifted_sine(x: Floats, quarter_turns: int) -> Floats:
     """Return sin(x + quarter_turns π/2) = ±sin r, with r = x + (quarter_turns − 2k)π/2 in [−π/2, π/2]."""
-    values, beyond = np.empty(len(x)), 0
-    for i in range(len(x)):
-        k = np.rint(x[i] * (1 / np.pi) + quarter_turns / 2)
-        turns = 2 * k - quarter_turns
-        r = x[i] - turns * _HALF_PI[0] - turns * _HALF_PI[1] - turns * _HALF_PI[2]
-        series = 0.0
-        for term in range(len(_TAYLOR)):
-            series = (series + _TAYLOR[term]) * (r * r)
-        values[i] = (r + r * series) * (1 - 2 * (k - 2 * np.floor(k / 2)))
-        beyond += not abs(x[i]) <= _REACH
-    if beyond:
-        for i in range(len(x)):
-            if not abs(x[i]) <= _REACH:
-                values[i] = math.cos(x[i]) if quarter_turns else math.sin(x[i])
+    values, largest = aligned(len(x), WIDTH), constant(0.0)
+    for row in range(len(x)):
+        angle = load(x, row, 0)
+        k = rint(angle * (1 / np.pi) + quarter_turns / 2)
+        turns, odd = k * 2 - quarter_turns, k - rint(k * 0.5) * 2
+        r = angle - turns * _HALF_PI[0] - turns * _HALF_PI[1] - turns * _HALF_PI[2]
+        series, square = constant(_TAYLOR[0]), r * r
+        for term in range(1, len(_TAYLOR)):
+            series = series * square + _TAYLOR[term]
+        store(values, row, 0, (r + r * (series * square)) * (odd * odd * -2 + 1))
+        largest = maximum(largest, angle * angle)
+    squares = aligned(1, WIDTH)
+    store(squares, 0, 0, largest)
+    for lane in range(WIDTH):
+        for row in range(len(x) if squares[0, lane] > _REACH**2 else 0):
+            if abs(x[row, lane]) > _REACH:
+                values[row, lane] = math.cos(x[row, lane]) if quarter_turns else math.sin(x[row, lane])
     return values

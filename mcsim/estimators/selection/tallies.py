@@ -13,7 +13,7 @@ from mcsim.core.arrays import Array, Floats, Ints
 from mcsim.core.memo import lazy
 from mcsim.estimators.selection.partitions import Partitions
 from mcsim.kernels import inlined, kernel
-from mcsim.kernels.lanes import WIDTH, Lanes, constant, load, scratch, store
+from mcsim.kernels.lanes import WIDTH, Lanes, aligned, constant, load, scratch, store
 
 T = TypeVar("T")
 
@@ -120,9 +120,7 @@ def room_for(edges: int) -> Floats:
 @kernel
 def _tally_all(cells: Array, y: Floats, edges: int) -> Floats:
     tiles = -(-len(y) // WIDTH)
-    space = np.empty(tiles * edges * 3 * WIDTH + 8)
-    skip = -(np.int64(space.ctypes.data) // 8) % 8  # To begin on a cache line.
-    running = space[skip : skip + len(space) - 8].reshape(tiles, edges, 3 * WIDTH)
+    running = aligned(tiles * edges, 3 * WIDTH).reshape(tiles, edges, 3 * WIDTH)
     for tile in range(tiles):
         tally(cells, y, None, tile, (0, y.shape[1], 1), running[tile])
     return running

@@ -75,18 +75,17 @@ def _normals(words: Array, values: Floats) -> None:
         bits, state = _next_bits(state)
         layer, position = bits & np.uint64(255), (bits >> np.uint64(9)) & np.uint64(2**52 - 1)
         x = np.int64(position) * _SIGNED_WIDTHS[bits & np.uint64(511)]
-        if position >= _INNER[layer]:  # In one case in 70, the density does not cover the layer's whole height at x.
-            if layer == 0:
-                x, state = _next_in_tail(state)
-                if position & np.uint64(256):
-                    x = -x
-            else:
-                uniform, state = _next_uniform(state)
-                bottom, top = _HEIGHTS[layer], _HEIGHTS[layer - np.uint64(1)]
-                if (top - bottom) * uniform + bottom >= np.exp(-0.5 * x * x):
-                    continue
         values[np.uint64(filled)] = x
-        filled += 1
+        if position < _INNER[layer]:  # In all but one case in 70, the density covers the layer's whole height at x.
+            filled += 1
+        elif layer == 0:
+            x, state = _next_in_tail(state)
+            values[filled] = -x if position & np.uint64(256) else x
+            filled += 1
+        else:  # A rejected value is overwritten. A branch on it would be mispredicted every other time.
+            uniform, state = _next_uniform(state)
+            bottom, top = _HEIGHTS[layer], _HEIGHTS[layer - np.uint64(1)]
+            filled += (top - bottom) * uniform + bottom < np.exp(-0.5 * x * x)
     words[0], words[1], words[2], words[3] = state
 
 

@@ -17,7 +17,7 @@ from mcsim.estimators.smoothers.priors import Continuous, Prior, check_prior, co
 from mcsim.estimators.smoothers.selectors import at_positions, for_each_member
 from mcsim.estimators.smoothers.theory import OracleInequality, projection_inequality, temperature
 from mcsim.kernels import kernel
-from mcsim.kernels.lanes import WIDTH, constant, exp, load, minimum, store, to_columns
+from mcsim.kernels.lanes import WIDTH, aligned, constant, exp, load, minimum, store, to_columns
 
 
 @method(
@@ -247,7 +247,7 @@ def _risk_estimate(
 
 @kernel
 def _softmin(risks: Floats, rates: Floats) -> Floats:
-    weights = np.empty_like(risks)
+    weights = aligned(len(risks), risks.shape[1])
     for first in range(0, risks.shape[1], WIDTH):
         least, total, rate = constant(np.inf), constant(0.0), load(rates, 0, first)
         for member in range(len(risks)):

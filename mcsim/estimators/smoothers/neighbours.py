@@ -1,9 +1,6 @@
 """A nearest-neighbour filter makes (A_k y)_i the mean of y over the k points nearest to x_i.
 
-With j(i, m) the m-th neighbour of i, a running sum over m gives every k at once, so all filters together cost
-O(n max k) a trial.
-
-Distances that differ only by rounding are ties, and go to the lower index.
+The m-th neighbour of i is j(i, m). Distances that differ only by rounding are ties, and go to the lower index.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,14 +13,14 @@ from mcsim.components import AtMost, Count, Default, family
 from mcsim.core.arrays import Array, Bools, Floats, Ints
 from mcsim.core.formula import Formula
 from mcsim.core.memo import lazy
+from mcsim.estimators.smoothers import neighbour_sums, sliding_windows
 from mcsim.estimators.smoothers.covariance import Correlated
 from mcsim.estimators.smoothers.distances import Distance, checked_distances, formula_distance
 from mcsim.estimators.smoothers.family import Family, Fits
 from mcsim.estimators.smoothers.limits import MOST_ENTRIES, chunks, require_memory, require_time
 from mcsim.estimators.smoothers.points import POWERS, Metric, as_points, choices, counts, rounding_of
 from mcsim.estimators.smoothers.unions import union
-from mcsim.kernels import kernel
-from mcsim.kernels.lanes import WIDTH, constant, fetch, load, scratch, store, to_columns
+from mcsim.kernels.lanes import to_columns
 
 _FEW = 300  # Up to here all distances cost less than importing SciPy's tree.
 
@@ -141,7 +138,11 @@ class NearestNeighbours(Family):
         return NearestNeighbours(self.x, np.minimum(self.k, self.n - 1), self.metric, False, self._distance)
 
     def apply(self, y: Floats) -> Fits:
-        return NeighbourFits(self, y)
+        return SlidingFits(self, y) if self._slides else NeighbourFits(self, y)
+
+    @lazy
+    def _slides(self) -> bool:
+        return sliding_windows.slide(self.neighbours)
 
     def degrees(self) -> Floats:
         return self.n * self.include_self / self.k
@@ -178,24 +179,42 @@ class NeighbourFits(Fits):
 
     def distances(self, target: Floats) -> Floats:
         aims = self.columns if target is self.y else self.spread(target.T)
-        return _distances(self.family.neighbours, self.family.k, self.columns, aims).T[: self.trials]
+        return neighbour_sums.distances(self.family.neighbours, self.family.k, self.columns, aims).T[: self.trials]
 
     def mix(self, weights: Floats) -> Floats:
-        return _mix(self.family.neighbours, self.family.k, self.columns, to_columns(weights)).T[: self.trials]
+        return neighbour_sums.mix(self.family.neighbours, self.family.k, self.columns, to_columns(weights)).T[
+            : self.trials
+        ]
 
     def symmetrized_mix(self, weights: Floats) -> Floats:
-        mixed = _symmetrized_mix(self.family.neighbours, self.family.k, self.columns, to_columns(weights))
+        mixed = neighbour_sums.symmetrized_mix(self.family.neighbours, self.family.k, self.columns, to_columns(weights))
         return mixed.T[: self.trials]
 
     def member(self, member: int) -> Floats:
         weights = np.ones((1, self.columns.shape[1]))
-        return _mix(self.family.neighbours, self.family.k[[member]], self.columns, weights).T[: self.trials]
+        return neighbour_sums.mix(self.family.neighbours, self.family.k[[member]], self.columns, weights).T[
+            : self.trials
+        ]
 
     def symmetrized_member(self, member: int) -> Floats:
-        return _symmetrized(self.family.neighbours, self.family.k[member], self.columns).T[: self.trials]
+        return neighbour_sums.symmetrized(self.family.neighbours, self.family.k[member], self.columns).T[: self.trials]
 
     def left_out_sums(self) -> Floats:
         return self.family.left_out.apply(self.y).residual_sums
+
+
+class SlidingFits(NeighbourFits):
+    """Sliding fits are those on equally spaced points in order, where the filters are convolutions but for the ends."""
+
+    @lazy
+    def residual_sums(self) -> Floats:
+        return sliding_windows.residual_sums(self.family.k, self.columns).T[: self.trials]
+
+    def mix(self, weights: Floats) -> Floats:
+        return sliding_windows.mix(self.family.k, self.columns, to_columns(weights)).T[: self.trials]
+
+    def symmetrized_mix(self, weights: Floats) -> Floats:
+        return sliding_windows.symmetrized_mix(self.family.k, self.columns, to_columns(weights)).T[: self.trials]
 
 
 def nearest(points: Floats, depth: int, power: float, *, include_self: bool) -> Array:
@@ -263,140 +282,3 @@ def _tree(points: Floats, power: float, most: int) -> tuple[Search, int]:
         return np.asarray(distances), kept[positions]
 
     return search, len(kept)
-
-
-@kernel
-def _largest(k: Ints) -> int:
-    """Return `k.max()`, which takes Numba far longer to compile."""
-    largest = 0
-    for value in k:
-        largest = max(largest, value)
-    return largest
-
-
-@kernel
-def _distances(neighbours: Array, k: Ints, y: Floats, target: Floats) -> Floats:
-    n, depth = len(neighbours), _largest(k)
-    out, values, sums = np.empty((len(k), y.shape[1])), scratch(n), scratch(depth)
-    shares = np.empty(depth)
-    for m in range(depth):
-        shares[m] = 1 / (m + 1)
-    for first in range(0, y.shape[1], WIDTH):
-        fetch(y, first, values)
-        for m in range(depth):
-            store(sums, m, 0, 0.0)
-        for i in range(0, n, 2):  # Two points at a time share each store of a sum. An odd one is paired with zeros.
-            other, paired = min(i + 1, n - 1), 1.0 * (i + 1 < n)
-            aim, other_aim = load(target, i, first), load(target, other, first) * paired
-            total = other_total = constant(0.0)
-            for m in range(depth):
-                total += load(values, neighbours[i, m], 0)
-                other_total += load(values, neighbours[other, m], 0) * paired
-                gap, other_gap = aim - total * shares[m], other_aim - other_total * shares[m]
-                store(sums, m, 0, load(sums, m, 0) + gap * gap + other_gap * other_gap)
-        for member in range(len(k)):
-            store(out, member, first, load(sums, k[member] - 1, 0))
-    return out
-
-
-@kernel
-def _fetch_shares(k: Ints, weights: Floats, first: int, shares: Floats) -> None:
-    """Set shares[k − 1] to w_k/k, and to 0 for a k that is not in the family."""
-    for m in range(len(shares)):
-        store(shares, m, 0, 0.0)
-    for member in range(len(k)):
-        store(shares, k[member] - 1, 0, load(shares, k[member] - 1, 0) + load(weights, member, first) * (1 / k[member]))
-
-
-@kernel
-def _largest_with_weight(shares: Floats) -> int:
-    """Return the largest k that has weight in one of the trials. After a selection it is often small."""
-    for m in range(len(shares) - 1, -1, -1):
-        for lane in range(WIDTH):
-            if shares[m, lane] != 0:
-                return m + 1
-    return 0
-
-
-@kernel
-def _mix(neighbours: Array, k: Ints, y: Floats, weights: Floats) -> Floats:
-    """Return Σ w_k A_k y, in which the m-th neighbour has the weight Σ_{k>m} w_k/k."""
-    n = len(neighbours)
-    out, values, tails = np.empty_like(y), scratch(n), scratch(_largest(k))
-    for first in range(0, y.shape[1], WIDTH):
-        fetch(y, first, values)
-        _fetch_shares(k, weights, first, tails)
-        depth, tail = _largest_with_weight(tails), constant(0.0)
-        for m in range(depth - 1, -1, -1):
-            tail += load(tails, m, 0)
-            store(tails, m, 0, tail)
-        for a in range(0, n, 4):  # Four points share each load of a weight, and hide each other's latency.
-            b, c, d = min(a + 1, n - 1), min(a + 2, n - 1), min(a + 3, n - 1)
-            at_a = at_b = at_c = at_d = constant(0.0)
-            for m in range(depth):
-                tail = load(tails, m, 0)
-                at_a += tail * load(values, neighbours[a, m], 0)
-                at_b += tail * load(values, neighbours[b, m], 0)
-                at_c += tail * load(values, neighbours[c, m], 0)
-                at_d += tail * load(values, neighbours[d, m], 0)
-            store(out, a, first, at_a)
-            store(out, b, first, at_b)
-            store(out, c, first, at_c)
-            store(out, d, first, at_d)
-    return out
-
-
-@kernel
-def _symmetrized(neighbours: Array, k: int, y: Floats) -> Floats:
-    """Return Ay + Aᵀ(y − Ay) for one k, which needs none of the running sums of a mix."""
-    n = len(neighbours)
-    out, values, fitted = np.empty_like(y), scratch(n), scratch(n)
-    for first in range(0, y.shape[1], WIDTH):
-        fetch(y, first, values)
-        for i in range(n):
-            total = constant(0.0)
-            for m in range(k):
-                total += load(values, neighbours[i, m], 0)
-            mean = total * (1 / k)
-            store(fitted, i, 0, load(fitted, i, 0) + mean)
-            term = (load(values, i, 0) - mean) * (1 / k)
-            for m in range(k):
-                store(fitted, neighbours[i, m], 0, load(fitted, neighbours[i, m], 0) + term)
-        _hand_over(fitted, out, first)
-    return out
-
-
-@kernel
-def _hand_over(fitted: Floats, out: Floats, first: int) -> None:
-    """Move scratch space to the WIDTH trials from `first`, and leave it zero."""
-    for i in range(len(fitted)):
-        store(out, i, first, load(fitted, i, 0))
-        store(fitted, i, 0, 0.0)
-
-
-@kernel
-def _symmetrized_mix(neighbours: Array, k: Ints, y: Floats, weights: Floats) -> Floats:
-    """Return Σ w_k (y − r_k + A_kᵀr_k), with r_k = y − A_k y. The last term adds Σ_{k>m} w_k r_ki/k at j(i, m)."""
-    n, depth = len(neighbours), _largest(k)
-    out, values, fitted = np.empty_like(y), scratch(n), scratch(n)
-    shares, totals = scratch(depth), scratch(depth)
-    inverses = np.empty(depth)
-    for m in range(depth):
-        inverses[m] = 1 / (m + 1)
-    for first in range(0, y.shape[1], WIDTH):
-        fetch(y, first, values)
-        _fetch_shares(k, weights, first, shares)
-        for i in range(n):
-            own, total = load(values, i, 0), constant(0.0)
-            for m in range(depth):
-                total += load(values, neighbours[i, m], 0)
-                store(totals, m, 0, total)
-            mixed = tail = constant(0.0)
-            for m in range(depth - 1, -1, -1):
-                j, share, total = neighbours[i, m], load(shares, m, 0), load(totals, m, 0)
-                mixed += share * total
-                tail += share * (own - total * inverses[m])
-                store(fitted, j, 0, load(fitted, j, 0) + tail)
-            store(fitted, i, 0, load(fitted, i, 0) + mixed)
-        _hand_over(fitted, out, first)
-    return out

@@ -16,6 +16,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from mcsim import InputError
 from mcsim.estimators import smoothers as sm
+from mcsim.estimators.smoothers.neighbours import SlidingFits
 
 from support import dense_smoothers as dense
 
@@ -58,6 +59,10 @@ CASES = {
     "knn in two metrics": lambda: (
         sm.knn(PLANE, k=[7, 1, 20], metric=["manhattan", "euclidean"]),
         [sklearn_knn(PLANE, k, metric) for metric in ("manhattan", "euclidean") for k in (7, 1, 20)],
+    ),
+    "knn on a regular design": lambda: (
+        sm.knn(np.arange(N), k=[7, 1, 20, N]),
+        dense.knn_matrices(np.arange(N), [7, 1, 20, N]),
     ),
     "knn without self": lambda: (
         sm.knn(PLANE, k=[1, 4, N - 1], metric="chebyshev", include_self=False),
@@ -177,6 +182,34 @@ def test_members_without_weight_in_some_trials(case):
     y, selected = np.random.default_rng(2).normal(size=(40, N)), np.arange(40) // 15 % len(family)
     fitted = family.fit(y).mix(np.eye(len(family))[selected])
     np.testing.assert_allclose(fitted, np.einsum("tij,tj->ti", matrices[selected], y), **CLOSE)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 4, 5, 8, 11, 14])
+def test_sliding_windows_of_every_size_up_to_both_ends(n):
+    rng = np.random.default_rng(6)
+    y = rng.normal(size=(35, n))
+    for most in range(1, n + 1):
+        k = range(1, most + 1)
+        fits, matrices = sm.knn(np.arange(n), k=k).fit(y), np.array(dense.knn_matrices(np.arange(n), k))
+        w = rng.normal(size=(35, most))
+        w[16:32, most // 2 :] = 0
+        assert isinstance(fits, SlidingFits)
+        np.testing.assert_allclose(fits.residual_sums, ((y.T - matrices @ y.T) ** 2).sum(axis=1).T, **CLOSE)
+        for mix, each in (fits.mix, matrices), (fits.symmetrized_mix, matrices + matrices.mT - matrices.mT @ matrices):
+            np.testing.assert_allclose(mix(w), np.einsum("tk,kij,tj->ti", w, each, y), **CLOSE)
+
+
+@pytest.mark.parametrize("x", [[0, 1, 2, 3, 4.5, 5], [5, 4, 3, 2, 0, 1], [0, 1, 2, 3, 3, 4]])
+def test_windows_on_an_uneven_design_do_not_slide(x):
+    assert not isinstance(sm.knn(x, k=[1, 3]).fit(np.zeros(6)), SlidingFits)
+
+
+@pytest.mark.parametrize(("offset", "slope"), [(1e6, 0), (0, 1e4)])
+def test_a_large_signal_does_not_cancel_the_residuals_of_sliding_windows(offset, slope):
+    x, k = np.arange(N), range(1, N + 1)
+    y = offset + slope * x + np.random.default_rng(7).normal(size=N)
+    residuals = [(matrix * (y[:, None] - y)).sum(axis=1) for matrix in dense.knn_matrices(x, k)]
+    np.testing.assert_allclose(sm.knn(x, k=k).fit(y).residual_sums[0], np.square(residuals).sum(axis=1), **CLOSE)
 
 
 def covariances():

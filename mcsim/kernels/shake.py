@@ -5,12 +5,17 @@ A compiled trial is seeded from such a hash, and `hashlib` takes longer over one
 
 from typing import Any
 
+import numba
 import numpy as np
 
 from mcsim.kernels import kernel
 
 _TOGETHER = 64  # Messages, whose states then fit in the fastest cache.
+_SPARE = 25 * _TOGETHER
+"""A state is 25 words for each message, word by word. From this place on, its array has room for a second."""
 _LAST_WORD = 20  # Of the 168 bytes that one permutation absorbs.
+_unfolded = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""This makes a function part of its callers, where its constant arguments fold away."""
 
 
 def _round_constants() -> Any:
@@ -36,18 +41,18 @@ _ROUND_CONSTANTS, _ROTATIONS = _round_constants(), _rotations()
 def hashed_numbers(prefix: Any, first: int, count: int) -> Any:
     """Return three words (count, 3) of the hash of the four words in `prefix` and then each number in decimal."""
     words = np.empty((count, 3), np.uint64)
-    state = np.empty((25, _TOGETHER), np.uint64)
+    state = np.empty(2 * _SPARE, np.uint64)
     for start in range(0, count, _TOGETHER):
         for word in range(25):
             for lane in range(_TOGETHER):
-                state[word, lane] = prefix[word] if word < 4 else np.uint64(0)
+                state[word * _TOGETHER + lane] = prefix[word] if word < 4 else np.uint64(0)
         for lane in range(_TOGETHER):
             _append_decimal(state, lane, first + start + lane)
-            state[_LAST_WORD, lane] = np.uint64(0x80) << np.uint64(56)
+            state[_LAST_WORD * _TOGETHER + lane] = np.uint64(0x80) << np.uint64(56)
         _permute(state)
         for lane in range(min(_TOGETHER, count - start)):
             for word in range(3):
-                words[start + lane, word] = state[word, lane]
+                words[start + lane, word] = state[word * _TOGETHER + lane]
     return words
 
 
@@ -59,34 +64,67 @@ def _append_decimal(state: Any, lane: int, number: int) -> None:
         digits, rest = digits + 1, rest // 10
     byte = 0x1F
     for place in range(digits, -1, -1):
-        state[4 + place // 8, lane] |= np.uint64(byte) << np.uint64(8 * (place % 8))
+        state[(4 + place // 8) * _TOGETHER + lane] |= np.uint64(byte) << np.uint64(8 * (place % 8))
         byte, number = ord("0") + number % 10, number // 10
 
 
-@kernel
+@_unfolded
 def _rotated(word: Any, bits: Any) -> Any:
     return (word << bits) | (word >> (-bits & np.uint64(63)))
 
 
 @kernel
 def _permute(state: Any) -> None:
-    """Apply Keccak-f[1600] to each column of the state."""
-    parity, moved = np.empty((5, _TOGETHER), np.uint64), np.empty_like(state)
-    for constant in _ROUND_CONSTANTS:
-        for x in range(5):
-            for lane in range(_TOGETHER):
-                lower = state[x, lane] ^ state[x + 5, lane] ^ state[x + 10, lane]
-                parity[x, lane] = lower ^ state[x + 15, lane] ^ state[x + 20, lane]
-        for x in range(5):
-            left, right = parity[(x + 4) % 5], parity[(x + 1) % 5]
-            for y in range(5):
-                source, target, bits = state[x + 5 * y], moved[y + 5 * ((2 * x + 3 * y) % 5)], _ROTATIONS[x + 5 * y]
-                for lane in range(_TOGETHER):
-                    target[lane] = _rotated(source[lane] ^ left[lane] ^ _rotated(right[lane], np.uint64(1)), bits)
-        for row in range(0, 25, 5):
-            for x in range(5):
-                own, second, third = moved[row + x], moved[row + (x + 1) % 5], moved[row + (x + 2) % 5]
-                for lane in range(_TOGETHER):
-                    state[row + x, lane] = own[lane] ^ (~second[lane] & third[lane])
-        for lane in range(_TOGETHER):
-            state[0, lane] ^= constant
+    """Apply Keccak-f[1600] to the state of each message. The rounds go into the spare room and back in turn."""
+    for number in range(0, 24, 2):
+        _round(state, 0, _SPARE, _ROUND_CONSTANTS[number])
+        _round(state, _SPARE, 0, _ROUND_CONSTANTS[number + 1])
+
+
+@_unfolded
+def _round(state: Any, source: int, target: int, constant: Any) -> None:
+    """Apply one round. The compiler puts the messages in vector lanes only if this loop holds no other."""
+    for lane in range(_TOGETHER):
+        at, to = source + lane, target + lane
+        parities = (
+            _parity(state, at, 0),
+            _parity(state, at, 1),
+            _parity(state, at, 2),
+            _parity(state, at, 3),
+            _parity(state, at, 4),
+        )
+        _plane(state, at, to, parities, 0)
+        _plane(state, at, to, parities, 1)
+        _plane(state, at, to, parities, 2)
+        _plane(state, at, to, parities, 3)
+        _plane(state, at, to, parities, 4)
+        state[to] ^= constant
+
+
+@_unfolded
+def _parity(state: Any, at: int, x: int) -> Any:
+    """Return the parity of the words (x, ·) of the message whose first word is `at` that place."""
+    top, step = at + x * _TOGETHER, 5 * _TOGETHER
+    return state[top] ^ state[top + step] ^ state[top + 2 * step] ^ state[top + 3 * step] ^ state[top + 4 * step]
+
+
+@_unfolded
+def _plane(state: Any, at: int, to: int, parities: Any, y: int) -> None:
+    """Write the words (·, y) as they are after the step χ."""
+    a, b, c = _moved(state, at, parities, 0, y), _moved(state, at, parities, 1, y), _moved(state, at, parities, 2, y)
+    d, e = _moved(state, at, parities, 3, y), _moved(state, at, parities, 4, y)
+    first = to + 5 * y * _TOGETHER
+    state[first] = a ^ (~b & c)
+    state[first + _TOGETHER] = b ^ (~c & d)
+    state[first + 2 * _TOGETHER] = c ^ (~d & e)
+    state[first + 3 * _TOGETHER] = d ^ (~e & a)
+    state[first + 4 * _TOGETHER] = e ^ (~a & b)
+
+
+@_unfolded
+def _moved(state: Any, at: int, parities: Any, x: int, y: int) -> Any:
+    """Return the word that the steps θ, ρ and π bring to (x, y)."""
+    column = (x + 3 * y) % 5
+    word = column + 5 * x
+    neighbours = parities[(column + 4) % 5] ^ _rotated(parities[(column + 1) % 5], np.uint64(1))
+    return _rotated(state[at + word * _TOGETHER] ^ neighbours, _ROTATIONS[word])

@@ -3,19 +3,22 @@
 A compiled trial is seeded from such a hash, and `hashlib` takes longer over one than many a trial takes to run.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
 
-from mcsim.kernels import kernel
+from mcsim.kernels import F, kernel
 
 _TOGETHER = 64  # Messages, whose states then fit in the fastest cache.
 _SPARE = 25 * _TOGETHER
 """A state is 25 words for each message, word by word. From this place on, its array has room for a second."""
 _LAST_WORD = 20  # Of the 168 bytes that one permutation absorbs.
-_unfolded = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-"""This makes a function part of its callers, where its constant arguments fold away."""
+
+
+def _unfolded(function: F) -> F:
+    """Make a function part of its callers' machine code, where its constant arguments fold away."""
+    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
 
 
 def _round_constants() -> Any:

@@ -148,7 +148,7 @@ class _Simulation:
         batched = [self.shared] if self.has_shared else []
         single: list[MethodRun] = []
         for spec, method in zip(self.unit.methods, self.methods, strict=True):
-            (batched if spec.component.batched else single).append(method)
+            (batched if self.task.takes_blocks(spec) else single).append(method)
         every = [*batched, *single]
         if self.task.trial_by_trial and self.together == 1:
             batched, single = [], every

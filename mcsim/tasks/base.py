@@ -169,6 +169,10 @@ class Task(ABC):
         loss = values["loss"]
         return {} if all_finite(loss) else {"the fit or its loss is not finite": ~np.isfinite(loss)}
 
+    def takes_blocks(self, method: Spec) -> bool:
+        """Tell whether a method is run on a whole block at once, and not trial by trial."""
+        return method.component.batched
+
     def is_estimand(self, name: str, values: Values) -> bool:
         """Tell whether what a method returned under that name, among these `values`, is an estimate with a truth."""
         return False

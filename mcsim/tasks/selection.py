@@ -9,7 +9,7 @@ import numpy as np
 
 from mcsim.components import Component, Kind, NonNegative, Parameter, Spec
 from mcsim.core.arrays import Array, Floats, Function, Ints
-from mcsim.core.errors import InputError
+from mcsim.core.errors import InputError, NotCompilable
 from mcsim.core.memo import lazy
 from mcsim.core.outputs import MODEL, TRIAL
 from mcsim.core.seeds import RandomStream, Seeds
@@ -324,9 +324,15 @@ class SelectionTask(Task):
         estimates = [as_function(one) for one in result]
         try:
             losses = [self.loss_of(estimate, sample) for estimate, sample in zip(estimates, block.x, strict=True)]
+        except NotCompilable:
+            raise
         except InputError as error:
             raise ValueError(f"its loss {error.message}") from None
         return {"loss": np.array(losses), RESULT: estimates}
+
+    def takes_blocks(self, method: Spec) -> bool:
+        """A compiled method gains nothing by blocks here, since each trial's loss is integrated alone."""
+        return method.component.batched and not method.component.compiled
 
     def unusable(self, values: Values) -> dict[str, Any]:
         if not (reasons := super().unusable(values)) or "selected" not in values:

@@ -10,6 +10,7 @@ import pytest
 
 import mcsim
 from mcsim.core.errors import InputError
+from mcsim.core.labelled import labelled
 from mcsim.designs.dry_run import DryRunReport
 from mcsim.reporting.runs import _dry_run_text
 
@@ -64,6 +65,38 @@ PLUGIN = """
 
     @mcsim.method(compiled=COMPILED)
     def shrink(y, *, by: float = 0.5): return by * y
+
+    import numba
+
+    @numba.njit
+    def bump(u): return np.exp(-u * u / 2) / np.sqrt(2 * np.pi)
+
+    @mcsim.method(compiled=COMPILED)
+    def smoothed(x, y, rng, *, width: float = 0.2, how: str = "weighted"):
+        shift = rng.random() / 10
+        def predict(at):
+            fitted = np.empty(len(at))
+            for i in range(len(at)):
+                weights = bump((at[i] - x) / width) if how == "weighted" else np.ones(len(x))
+                fitted[i] = (weights * y).sum() / weights.sum() + shift
+            return fitted
+        shift -= predict(x)[int(x[0] * 12)] / 10  # Out of range in one trial in six.
+        return predict
+
+    @mcsim.method(compiled=COMPILED)
+    def tilted(x):
+        slope = x[x > 0.5].sum() / len(x)
+        if x[0] > 0.5:
+            return lambda at: 1 + slope * (at - 0.5)
+        return lambda at: 1 - slope * (at - 0.5)
+
+    @mcsim.metric(compiled=COMPILED)
+    def worst(result, truth):
+        points = np.arange(1, 10) / 10
+        return np.abs(result(points) - truth(points)).max()
+
+    @mcsim.method(compiled=COMPILED)
+    def sides(data): return {"estimate": data, "side": "high" if data > 0.5 else "low"}
 """
 
 
@@ -78,7 +111,9 @@ def both(plugins, trials, **study):
     for label, result in plain.items():
         assert result.values.keys() == compiled[label].values.keys()
         for name, values in result.values.items():
-            np.testing.assert_allclose(compiled[label].values[name], values, rtol=1e-12, atol=1e-12)
+            ours, theirs = labelled(compiled[label].values[name]), labelled(values)
+            np.testing.assert_allclose(ours.values, theirs.values, rtol=1e-12, atol=1e-12)
+            assert ours.categories == theirs.categories
         assert failed(compiled[label]) == failed(result)
     return compiled
 
@@ -98,6 +133,41 @@ def test_every_kind_gives_the_trials_of_its_plain_form(plugins):
 def test_a_method_of_a_built_in_task_gives_the_trials_of_its_plain_form(plugins):
     study = {"task": "denoising", "n": 10, "signal": "sine", "noise": {"type": "gaussian", "variance": 1}}
     assert np.isfinite(both(plugins, 50, methods=["shrink"], metrics=["loss"], **study)["shrink"].values["loss"]).all()
+
+
+@pytest.mark.parametrize(
+    ("study", "own", "built_in"),
+    [
+        ({"task": "regression", "signal": "sine"}, "smoothed", "mallows"),
+        ({"task": "classification", "signal": "x"}, "smoothed", "cross_validation"),
+        ({"task": "density", "density": "0.5 + x"}, "tilted", "cross_validation"),
+    ],
+)
+def test_a_method_may_return_a_function_and_a_metric_may_call_one(plugins, study, own, built_in):
+    compiled = both(plugins, 24, n=10, methods=[own, built_in], metrics=["loss", "worst"], **study)
+    assert bool(failed(compiled[own])) == (own == "smoothed")
+    assert all(np.isfinite(compiled[label].values["worst"]).sum() > 12 for label in (own, built_in))
+
+
+def test_a_method_may_return_text(plugins):
+    result = both(plugins, 50, generate="uniform", methods=["sides"])["sides"]
+    assert result.values["side"].categories.keys() == {"high", "low"}
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "reason"),
+    [
+        ("return lambda at: np.polyfit(x, y, 1)[0] * at", 5, "polyfit"),
+        ("return lambda at, scale=2: scale * at", 2, "must have one parameter and no default"),
+        ("twice = lambda at: 2 * at\n    return lambda at: twice(at)", 2, "with `@numba.njit`"),
+        ("line = lambda at: slope * at\n    slope = y[0]\n    return line", 2, "first set after it"),
+    ],
+)
+def test_a_returned_function_that_cannot_be_compiled_is_refused(tmp_path, body, line, reason):
+    plugin = write(tmp_path, {"own.py": f"@mcsim.method(compiled=True)\ndef hard(x, y):\n    x = +x\n    {body}"})
+    with pytest.raises(InputError, match=rf"own\.py:{line}: method hard cannot be compiled") as raised:
+        results(scenario(plugins=[plugin], task="regression", n=10, signal="sine", methods=["hard"]))
+    assert reason in str(raised.value)
 
 
 def test_samples_may_differ_in_size_and_an_exception_fails_one_trial(plugins):

@@ -2,13 +2,14 @@
 
 import ctypes
 from collections import namedtuple
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from mcsim.components.component import Component
+from mcsim.usercode.compiled.callbacks import callback
 from mcsim.usercode.compiled.refusals import refusal
 
 # This is how NumPy seeds SFC64: three words and a counter, no half-used word, and twelve draws that are thrown away.
@@ -24,13 +25,15 @@ class LoopArguments:
     """These are the arguments of a compiled loop, with the source code that turns them into one trial's arguments.
 
     The loop takes `values` as its parameters `value0`, `value1` and so on. `seeding` is the code that seeds each `rng`
-    before a trial, and `classes` are the named tuples that the code mentions.
+    before a trial, and `names` has the named tuples and callbacks that the code mentions. The callbacks stand for the
+    `functions` among the arguments.
     """
 
     def __init__(self, component: Component) -> None:
         self._component = component
         self.values: list[Any] = []
-        self.classes: dict[str, type] = {}
+        self.names: dict[str, Any] = {}
+        self.functions: list[Callable[[Any], Any]] = []
         self.seeding = ""
 
     def _name(self, value: Any) -> str:
@@ -66,10 +69,15 @@ class LoopArguments:
             if not (keys := getattr(value, "_fields", None)):
                 return f"({items})"
             kind = "_".join(["fields", *keys])
-            self.classes[kind] = named_tuple(type(value).__name__, keys)
+            self.names[kind] = named_tuple(type(value).__name__, keys)
             return f"{kind}({items})"
+        if callable(value):
+            position = len(self.functions)
+            self.functions.append(value)
+            self.names[f"callback{position}"] = callback(position)
+            return f"callback{position}"
         found = f"an array of {value.dtype}" if type(value) is np.ndarray else f"a {type(value).__name__}"
-        takes = "numbers, text, arrays of numbers, and tuples or dicts of them"
+        takes = "numbers, text, arrays of numbers, functions of x, and tuples or dicts of them"
         raise refusal(self._component, f"Its `{name}` holds {found}, and compiled code takes only {takes}")
 
 

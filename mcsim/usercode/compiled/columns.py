@@ -16,7 +16,7 @@ from numba.extending import overload
 
 from mcsim.core.returned import Draw
 
-RETURNABLE = "numbers, arrays, and tuples, named tuples or dicts of them"
+RETURNABLE = "numbers, arrays, text, and tuples, named tuples or dicts of them, or a function that uses only those"
 
 
 def columns_for(value: Any, count: int) -> Any:
@@ -53,6 +53,8 @@ def _columns_for(value, count):  # type: ignore[no-untyped-def]  # Numba wants t
         return lambda value, count: np.empty(count, dtype)
     if isinstance(value, types.Array):
         return lambda value, count: np.empty((count,) + value.shape, value.dtype)  # noqa: RUF005
+    if isinstance(value, types.UnicodeType | types.StringLiteral):
+        return lambda value, count: [value] * count
     if isinstance(value, types.NoneType):
         return lambda value, count: None
     if container := _entries(value):

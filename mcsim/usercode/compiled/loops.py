@@ -10,10 +10,12 @@ from numba.core import errors
 
 from mcsim.components.component import Component
 from mcsim.core import global_generators
-from mcsim.core.returned import Draw
+from mcsim.core.returned import Draw, rows_of
 from mcsim.core.seeds import RandomStream
+from mcsim.usercode.compiled import callbacks
 from mcsim.usercode.compiled.arguments import LoopArguments, named_tuple
-from mcsim.usercode.compiled.compiling import compiled_loop
+from mcsim.usercode.compiled.closures import CompiledClosure
+from mcsim.usercode.compiled.compiling import compiled_inner, compiled_loop
 from mcsim.usercode.compiled.refusals import numbas_reason, refusal
 
 LOOP = "(loop)"
@@ -65,6 +67,7 @@ class TrialLoop:
     def __init__(self, component: Component) -> None:
         self._component = component
         self._loops: dict[str, Callable[..., Any]] = {}
+        self._inner: dict[int, Callable[..., Any]] = {}
 
     def __call__(self, *handed: Any, **keywords: Any) -> Any:
         plan: LoopPlan = keywords.pop(LOOP)
@@ -84,34 +87,46 @@ class TrialLoop:
         seeds = np.empty((0, 2), np.int64)
         if "numba" in global_generators.seeded:
             seeds = np.column_stack(global_generators.numba_seeds(plan.global_stream.global_seeds(plan.trials)))
-        try:
-            complete, columns = loop(len(plan.trials), seeds, *arguments.values)
-        except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
-            raise refusal(self._component, *numbas_reason(error)) from None
+        callbacks.handed[:] = arguments.functions
+        complete, columns = self._call(loop, len(plan.trials), seeds, *arguments.values)
         if not complete:
             raise ValueError("its trials must be run one by one")
-        return _batch_of(columns)
+        return self._batch_of(columns)
+
+    def _call(self, compiled: Callable[..., Any], *arguments: Any) -> Any:
+        """Call what Numba compiles on first use, and word its refusal."""
+        try:
+            return compiled(*arguments)
+        except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
+            raise refusal(self._component, *numbas_reason(error)) from None
 
     def _loop(self, arguments: LoopArguments, expressions: str) -> Callable[..., Any]:
         parameters = ", ".join(f"value{position}" for position in range(len(arguments.values)))
         source = _SOURCE.format(parameters=parameters, seeding=arguments.seeding, arguments=expressions)
         if source not in self._loops:
-            self._loops[source] = compiled_loop(self._component, source, arguments.classes)
+            self._loops[source] = compiled_loop(self._component, source, arguments.names)
         return self._loops[source]
+
+    def _batch_of(self, columns: Any) -> Any:
+        """Return a loop's columns in containers of the kinds that the function returned."""
+        if not isinstance(columns, tuple):
+            return columns
+        kind, keys, inner = columns
+        items = [self._batch_of(item) for item in inner]
+        if kind == "dict":
+            return dict(zip(keys, items, strict=True))
+        if kind == "tuple":
+            return tuple(items)
+        if kind == CompiledClosure.__name__:
+            positions, captured = items
+            return [self._function(position, rows_of(captured, row)) for row, position in enumerate(positions.tolist())]
+        return (Draw if kind == "_CompiledDraw" else named_tuple(kind, keys))(*items)
+
+    def _function(self, position: int, captured: tuple[Any, ...]) -> Callable[[Any], Any]:
+        if position not in self._inner:
+            self._inner[position] = compiled_inner(self._component, position)
+        return lambda points: self._call(self._inner[position], points, *captured)
 
 
 loop_of = cache(TrialLoop)
 """This returns a component's trial loop, of which a process makes one."""
-
-
-def _batch_of(columns: Any) -> Any:
-    """Return a loop's columns in containers of the kinds that the function returned."""
-    if not isinstance(columns, tuple):
-        return columns
-    kind, keys, inner = columns
-    items = [_batch_of(item) for item in inner]
-    if kind == "dict":
-        return dict(zip(keys, items, strict=True))
-    if kind == "tuple":
-        return tuple(items)
-    return (Draw if kind == "_CompiledDraw" else named_tuple(kind, keys))(*items)

@@ -8,6 +8,17 @@ from mcsim.core.errors import Location, NotCompilable
 from mcsim.core.tracebacks import shown_path
 
 _RAISED_FROM = r"Raised from (.+) \((\d+)\)"  # Numba gives the place of an unsupported statement in this form.
+_REWORDED = {
+    "may escape|returns a value of type type.CPUDispatcher": (
+        "An inner function can only be called, or be defined once and returned. Any other must stand outside, with "
+        "`@numba.njit`"
+    ),
+    "cell variable": "An inner function uses a variable that is first set after it",
+    "unify return type.*CompiledClosure": (
+        "It returns functions that use variables of different types. Let it return one, with the `if` inside"
+    ),
+}
+"""These are the reasons that are given in place of Numba's, under a pattern that finds those."""
 
 
 def refusal(component: Component, reason: str, where: Location | None = None) -> NotCompilable:
@@ -23,7 +34,10 @@ def numbas_reason(error: Exception) -> tuple[str, Location | None]:
     text = re.sub(_RAISED_FROM, "", text)
     own = [(file, int(line)) for file, line in places if not re.search(r"(^|/)(numba|mcsim)/|^<", file)]
     where = Location(shown_path(str(Path(own[0][0]).absolute())), own[0][1], "") if own else None
-    if found := re.search(r"It returns a value of type .*", text):
+    for said, reason in _REWORDED.items():
+        if re.search(said, text, re.DOTALL):
+            return reason, where
+    if found := re.search(r"It returns a (value of type|function,) .*", text):
         return found[0], None
     if found := re.search(r"Untyped global name '(\w+)'", text):
         return f"Numba cannot use `{found[1]}`. A function of your own needs `@numba.njit`", where

@@ -44,8 +44,26 @@ def simulate(unit: WorkUnit, deadline: float = np.inf, watcher: Watcher | None =
 
 
 def simulate_batch(units: list[WorkUnit], seconds: float) -> list[WorkResult]:
-    """Run some work units in order: at least one, and all that are begun within `seconds`."""
-    return run_in_time(simulate, units, seconds)
+    """Run some work units in order: at least one, and all that are begun within `seconds`.
+
+    Small ones of users' code would end before their own short cuts begin (see `_run_stages`). So if the first proves
+    quick, the others take them together, and begin again together.
+    """
+    if not all(unit.may_repeat and not unit.config.prepares_with_users_code for unit in units):
+        return run_in_time(simulate, units, seconds)
+    deadline = time.perf_counter() + seconds
+    first, others = simulate(units[0], deadline), units[1:]
+    if not others or (left := deadline - time.perf_counter()) <= 0:
+        return [first]
+    if first.seconds > _QUICK_SECONDS * (first.stop - first.start):
+        return [first, *run_in_time(simulate, others, left)]
+    while True:
+        with suppress(MustRepeat), borrowed_global_state(), unseeded(), staying_home():
+            return [first, *run_in_time(_simulate_within_short_cuts, others, left)]
+
+
+def _simulate_within_short_cuts(unit: WorkUnit, deadline: float) -> WorkResult:
+    return _Simulation(unit, None, within_short_cuts=True).run(deadline)
 
 
 def run_in_time(run: Callable[[T, float], WorkResult], jobs: Iterable[T], seconds: float) -> list[WorkResult]:
@@ -76,7 +94,8 @@ def prepared(config: CellConfig) -> Task:
 class _Simulation:
     """A simulation is one work unit as it runs, with its results so far."""
 
-    def __init__(self, unit: WorkUnit, watcher: Watcher | None) -> None:
+    def __init__(self, unit: WorkUnit, watcher: Watcher | None, *, within_short_cuts: bool = False) -> None:
+        self.within_short_cuts = within_short_cuts  # Whether its batch has taken them already.
         self.unit, self.task = unit, prepared(unit.config)
         self.seeds_data = not unit.config.spec.trusted
         random = [unit.config.bound(metric) for metric in unit.metrics if not metric.exact]
@@ -100,7 +119,8 @@ class _Simulation:
         began, start = time.perf_counter(), self.unit.start
         with ExitStack() as stack:
             if not self.unit.trusted:  # These touch the whole process, in which users' code runs alone.
-                stack.enter_context(borrowed_global_state())
+                if not self.within_short_cuts:
+                    stack.enter_context(borrowed_global_state())
                 stack.enter_context(self.invoker.listening())
             stop = self._run_stages(deadline)
             for method in [*self.methods, self.shared]:
@@ -123,8 +143,7 @@ class _Simulation:
         and the work unit begins again. So a work unit with a function that has `verify=False` never takes these short
         cuts, and a watcher may forbid them.
         """
-        components = [part.component for spec in self.unit.specs for part in spec.walk()]
-        may_repeat = self.invoker.allows_short_cuts and not self.unit.trusted and all(one.verify for one in components)
+        may_repeat = not self.within_short_cuts and self.invoker.allows_short_cuts and self.unit.may_repeat
         progress, clock = self._progress(), time.perf_counter
         stop, length, quick = self.unit.start, _FIRST_STAGE, False
         while True:

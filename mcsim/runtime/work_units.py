@@ -64,3 +64,8 @@ class WorkUnit:
     def trusted(self) -> bool:
         """Tell whether it is free of users' code."""
         return all(spec.trusted for spec in self.specs)
+
+    @property
+    def may_repeat(self) -> bool:
+        """Tell whether it has users' code, and none with `verify=False`, which is never run an extra time."""
+        return not self.trusted and all(part.component.verify for spec in self.specs for part in spec.walk())

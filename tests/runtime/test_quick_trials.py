@@ -6,6 +6,7 @@ import functools
 import os
 import random
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from mcsim.core import global_generators
 from mcsim.core.labelled import labelled
 from mcsim.runtime import simulation
 from mcsim.runtime.invocations import Watcher
-from mcsim.runtime.simulation import simulate
+from mcsim.runtime.simulation import simulate, simulate_batch
 from mcsim.runtime.work_units import WorkUnit
 from mcsim.usercode import inputs
 
@@ -39,10 +40,13 @@ def uniform(rng):
     return rng.random()
 
 
-def outcomes(watcher=None, **study):
+def unit_of(**study):
     study, cell = first_cell(scenario(TRIALS, **({"generate": uniform} | study)))
-    unit = WorkUnit(cell.config, tuple(cell.methods.values()), study.metrics, 0, TRIALS, study.open_metrics)
-    return simulate(unit, watcher=watcher).results
+    return WorkUnit(cell.config, tuple(cell.methods.values()), study.metrics, 0, TRIALS, study.open_metrics)
+
+
+def outcomes(watcher=None, **study):
+    return simulate(unit_of(**study), watcher=watcher).results
 
 
 def axes_by_trial(values):
@@ -99,6 +103,23 @@ def test_a_rare_use_of_a_global_generator_is_seeded(name):
     (result,) = assert_equal_to_watched(methods=[{"type": rare, "draw": name}])
     drawn = result.values["estimate"][simulation._FIRST_STAGE :]
     assert len(set(drawn[drawn != 0])) == np.count_nonzero(drawn) > 3
+
+
+@pytest.mark.parametrize("name", ["numpy", "python, put back", "r"])
+def test_the_small_work_units_of_a_batch_take_the_short_cuts_together(name):
+    seeded = []
+
+    def rare(data, *, draw: str):
+        seeded.append(global_generators.seeded)
+        return DRAWS[draw]() if data > 0.97 else 0.0
+
+    unit = unit_of(methods=[{"type": rare, "draw": name}])
+    batch = simulate_batch([replace(unit, start=start, stop=start + 4) for start in range(0, TRIALS, 4)], np.inf)
+    assert len(seeded[-1]) == 1
+    (watched,) = simulate(unit, watcher=Watcher()).results
+    drawn = np.concatenate([each.results[0].values["estimate"] for each in batch])
+    np.testing.assert_array_equal(drawn, watched.values["estimate"])
+    assert drawn[4:].any()
 
 
 SEEDS = {"python": random.seed, "numba": numba.njit(lambda seed: np.random.seed(seed))}  # noqa: NPY002

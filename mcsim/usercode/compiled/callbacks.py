@@ -31,7 +31,7 @@ def callback(position: int) -> Callable[[Any], Floats]:
     def compiled(points):  # type: ignore[no-untyped-def]  # Numba wants the same signature as the lambda's.
         with numba.objmode(values="float64[::1]"):
             values = _call(position, points)
-        return values
+        return values  # noqa: RET504  Numba needs the name.
 
     compiled.__qualname__ = in_python.__qualname__ = f"callback{position}"  # Machine code is linked by name.
     overload(in_python)(lambda points: compiled)

@@ -98,7 +98,7 @@ class Dispatcher:
             while True:
                 threads = max(self._threads, 1)
                 # Longer tasks for more threads keep the driver's load level, but a crash must cost only seconds.
-                seconds = min(max(threads / 100, 0.25), 1.5)
+                seconds = min(max(threads / 40, 0.25), 1.5)
                 while len(flying) < 2 * threads and (batch := source.take(seconds, threads)):
                     task = _DaskTask(batch, 2 * seconds)
                     flying[self._submit(task)] = task

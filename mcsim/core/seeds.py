@@ -1,6 +1,7 @@
 """Every random stream is a function of the seed, the settings that draw the data, a purpose and a number."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,7 +15,9 @@ from mcsim.core.memo import lazy
 from mcsim.kernels.shake import hashed_numbers
 
 _AHEAD = 512  # Numbers that are hashed at once.
-_WORTH_A_KERNEL = 10_000  # From this number on. Loading the kernel costs as much as some 50,000 hashes.
+_WORTH_HASHING_AHEAD = 32  # From this number on.
+_WORTH_A_KERNEL = 20_000  # Hashes in this process, which take about as long as it does to load the kernel.
+_hashes = itertools.count()
 
 
 class _HashedSeed(ISpawnableSeedSequence):
@@ -67,7 +70,7 @@ class RandomStream:
     def quick(self, number: int) -> Generator:
         """Return another generator for that number, cheap enough to build for every trial."""
         words = self._ahead.get(number)
-        if words is None and number == self._previous + 1 >= _WORTH_A_KERNEL:
+        if words is None and number == self._previous + 1 >= _WORTH_HASHING_AHEAD and next(_hashes) >= _WORTH_A_KERNEL:
             numbers = range(number, number + _AHEAD)
             self._ahead = dict(zip(numbers, self.quick_words(numbers), strict=True))
         self._previous = number

@@ -8,6 +8,7 @@ from numpy.polynomial import legendre
 
 from mcsim.core.arrays import Floats, Function
 from mcsim.core.errors import InputError
+from mcsim.kernels import kernel
 
 Functions = Callable[[Floats], Floats]
 """Maps points (m,) or (m, d) to the values (k, m) of k functions."""
@@ -38,8 +39,17 @@ def nodes_of(low: Floats, high: Floats, nodes: Floats = _NODES) -> Floats:
     None is at a panel's very ends, so that the side of an edge on which a jump falls, or a value such as 0 log 0,
     does not matter.
     """
-    x = low[..., None] + (high - low)[..., None] * nodes
-    x[..., 0], x[..., -1] = np.maximum(np.nextafter(low, high), low + 1e-18), np.nextafter(high, low)
+    return _nodes(low.ravel(), high.ravel(), nodes).reshape(*low.shape, len(nodes))
+
+
+@kernel
+def _nodes(low: Floats, high: Floats, nodes: Floats) -> Floats:
+    x = np.empty((len(low), len(nodes)))
+    for panel in range(len(low)):
+        start, stop = low[panel], high[panel]
+        for node in range(1, len(nodes) - 1):
+            x[panel, node] = start + (stop - start) * nodes[node]
+        x[panel, 0], x[panel, -1] = max(np.nextafter(start, stop), start + 1e-18), np.nextafter(stop, start)
     return x
 
 
@@ -60,21 +70,30 @@ def panels(
         x = nodes_of(low, high)
         return np.asarray(functions(x.ravel()).reshape(-1, *x.shape) @ WEIGHTS * (high - low))
 
+    def integrals(*pieces: tuple[Floats, Floats]) -> list[Floats]:
+        """Return the integrals (k, m) over each of some sets of m panels. A call of the functions is dear."""
+        lows, highs = map(np.concatenate, zip(*pieces, strict=True))
+        values = _in_batches(rule, lows, highs, len(WEIGHTS))
+        return list(values.reshape(len(values), len(pieces), -1).swapaxes(0, 1))
+
     cuts = np.union1d(edges, np.linspace(edges[0], edges[-1], count + 1))
     low, high = cuts[:-1], cuts[1:]
-    whole = _in_batches(rule, low, high, len(WEIGHTS))
+    middle = (low + high) / 2
+    whole, left, right = integrals((low, high), (low, middle), (middle, high))
     limit = tolerance * np.abs(whole).sum(axis=1, keepdims=True) + negligible
     for _ in range(60):
-        middle = (low + high) / 2
-        left, right = np.hsplit(_in_batches(rule, np.r_[low, middle], np.r_[middle, high], len(WEIGHTS)), 2)
-        rough = ~(np.abs(left + right - whole) <= limit).all(axis=0)
-        yield low[~rough], high[~rough], left[:, ~rough], right[:, ~rough]
-        if not rough.any():
+        smooth = (np.abs(left + right - whole) <= limit).all(axis=0)
+        if smooth.all():
+            yield low, high, left, right
             return
-        low, high = np.r_[low[rough], middle[rough]], np.r_[middle[rough], high[rough]]
-        whole = np.c_[left[:, rough], right[:, rough]]
+        yield low[smooth], high[smooth], left[:, smooth], right[:, smooth]
+        rough = ~smooth
+        low, high = np.concatenate([low[rough], middle[rough]]), np.concatenate([middle[rough], high[rough]])
+        whole = np.concatenate([left[:, rough], right[:, rough]], axis=1)
         if len(low) > _MOST_PANELS + len(cuts):
             break
+        middle = (low + high) / 2
+        left, right = integrals((low, middle), (middle, high))
     raise InputError(f"cannot be integrated near x = {low[0]:.6g}: it is unbounded or oscillates too fast there")
 
 

@@ -14,7 +14,7 @@ import tempfile
 import uuid
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import chdir, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from importlib import import_module
@@ -110,12 +110,15 @@ class Bundle:
         finder.bundles[self.name] = self
         inputs.note_caller(inputs.LOADING)
         try:
-            with chdir(before), redirect_stdout(sys.stderr):
+            with redirect_stdout(sys.stderr):
                 yield
                 finder.directories[self.name] = None if Path.cwd() == before else str(Path.cwd())
         except BaseException:
             del finder.bundles[self.name]
             raise
+        finally:
+            if not before.samefile(os.curdir):  # After any `chdir`, every call would have to look where it is.
+                os.chdir(before)
 
     def load(self) -> None:
         """Run every listed file in order, unless this process has done so, and leave the bundle `active` for good."""

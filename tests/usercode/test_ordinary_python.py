@@ -81,6 +81,11 @@ def test_a_folder_that_a_plugin_moves_to_holds_for_its_calls_alone(run, tmp_path
     assert os.getcwd() == here  # noqa: PTH109
 
 
+def test_a_plugin_that_stays_in_its_folder_leaves_the_short_cut_open(run, tmp_path):
+    code = "from mcsim.usercode import inputs\n@mcsim.method\ndef m(): return int(inputs.has_moved)"
+    assert (run(scenario(2, [write(tmp_path, {"p.py": code})], methods=["m"]))["s"].estimate == 0).all()
+
+
 @pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 def test_torch_is_seeded_also_in_the_call_that_imports_it(run, tmp_path):
     code = "@mcsim.method\ndef m():\n    import torch\n    return torch.rand(1).item()"

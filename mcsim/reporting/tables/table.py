@@ -156,12 +156,13 @@ class Alignment:
 
     def __init__(self, entries: Sequence[Entry | None]) -> None:
         numbers = [number for entry in entries if entry for number in (entry.number, entry.spread) if number]
-        numbers = [number for number in numbers if not number.is_reason]
-        self._whole = max((_whole(number.value) for number in numbers), default=0)
-        self._rest = max((len(number.value) - _whole(number.value) for number in numbers), default=0)
+        numbers = [number for number in dict.fromkeys(numbers) if not number.is_reason]
+        values, errors = dict.fromkeys(one.value for one in numbers), dict.fromkeys(one.error for one in numbers)
+        self._whole = max(map(_whole, values), default=0)
+        self._rest = max((len(value) - _whole(value) for value in values), default=0)
         self.longest = Number(
-            max((number.value for number in numbers), key=lambda value: (_whole(value), "-" in value), default=""),
-            max((number.error for number in numbers), key=lambda error: (len(error), "<" in error), default=""),
+            max(values, key=lambda value: (_whole(value), "-" in value), default=""),
+            max(errors, key=lambda error: (len(error), "<" in error), default=""),
         )
 
     def padding(self, number: Number) -> tuple[int, int, int]:

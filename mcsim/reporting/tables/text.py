@@ -3,6 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from rich.cells import cell_len, chop_cells
 
@@ -59,6 +60,7 @@ def _column(entries: Sequence[Entry | None], sign: str) -> list[list[str]]:
     alignment = Alignment(entries)
     inset = " " if any(entry and entry.spread for entry in entries) else ""
 
+    @cache  # A long column has the same few digits many times.
     def line(number: Number, opening: str, closing: str) -> str:
         before, after, _ = alignment.padding(number)
         error = " " * after + number.joint(sign) + number.error if number.error else ""

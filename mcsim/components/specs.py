@@ -86,7 +86,12 @@ class Spec:
     @lazy
     def trusted(self) -> bool:
         """Tell whether the spec is free of users' code."""
-        return all(spec.component.trusted for spec in self.walk())
+        return not self.users_components
+
+    @lazy
+    def users_components(self) -> tuple[Component, ...]:
+        """Return the components in it that are not mcsim's own."""
+        return tuple([spec.component for spec in self.walk() if not spec.component.trusted])
 
     @lazy
     def may_draw(self) -> bool:

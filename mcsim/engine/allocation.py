@@ -1,8 +1,7 @@
 """Allocation makes room for a study in the store, and records what is asked for, before any of it is computed."""
 
 import itertools
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -30,13 +29,9 @@ def random_metrics(study: Study, key: ResultKey) -> list[Metric]:
 
 def users_components(study: Study, key: ResultKey, config: CellConfig | None, method: Spec | None) -> list[Component]:
     """Return the user's own functions on which the results under a key rest."""
-    specs = [
-        config and config.spec,
-        method,
-        *((config.bound(metric) if config else metric).spec for metric in random_metrics(study, key)),
-    ]
-    parts = (part for spec in specs if spec and not spec.trusted for part in spec.walk())
-    return [part.component for part in parts if not part.component.trusted]
+    specs = [config and config.spec, method]
+    specs += [(config.bound(one) if config else one).spec for one in random_metrics(study, key) if one.spec]
+    return [component for spec in specs if spec for component in spec.users_components]
 
 
 def source_of(component: Component, study: Study) -> str:
@@ -92,11 +87,11 @@ def missing_bytes(study: Study, stored: StoredStudy) -> int:
     """Estimate the bytes that the values which the study lacks will take on disk."""
     total = 0
     for cell, _, key, _ in keys_of(study, stored):
-        trials = own_trials(study, cell, key)
-        if key in stored.held:
-            trials -= TrialSet.span(0, stored.held[key].extent)
-        for metric in random_metrics(study, key):
-            total += 8 * trials.count * math.prod(cell.shape_of(metric))
+        if metrics := random_metrics(study, key):
+            trials = own_trials(study, cell, key)
+            if key in stored.held:
+                trials -= TrialSet.span(0, stored.held[key].extent)
+            total += 8 * trials.count * cell.width_of(metrics)
     return total
 
 
@@ -148,23 +143,22 @@ def allocate(study: Study, stored: StudyWriter) -> None:
     for metric in study.metrics:
         if not metric.exact:
             stored.declare(metric)
-    listed = {key_of(stored, cell, None) for cell in study.cells if cell.config}
+    cells = {key_of(stored, cell, None).levels: cell for cell in study.cells}
     for key, config, _ in definitions(study, stored):
         _lower(stored, key, stored.records[key])
-        if config and key.estimator is None and key not in listed:
+        if config and key.estimator is None and not (key.levels in cells and cells[key.levels].config):
             with suppress(InputError):
                 set_constants(stored, key, config, prepared(config).constants())
     for cell, _, key, method in keys_of(study, stored):
         _allocate_key(study, stored, cell, key, method)
-    requested = _requested(study, stored)
+    requested = _requested(cells, stored)
     for levels, count in requested.items():
         stored.set_requested(levels, count)
-    for cell in study.cells:
-        levels = key_of(stored, cell, None).levels
+    for levels, cell in cells.items():
         for label in study.estimators:
             if label not in cell.methods:
                 stored.exclude(ResultKey(levels, label), requested[levels])
-            elif (levels, label) in stored.held:
+            elif (levels, label) in stored.held and stored.held[ResultKey(levels, label)].excluded:
                 stored.exclude(ResultKey(levels, label), 0)
     stored.trim()
 
@@ -176,12 +170,12 @@ def match_truths(study: Study, stored: StudyWriter) -> None:
             set_constants(stored, key_of(stored, cell, None), cell.config, cell.constants)
 
 
-def _requested(study: Study, stored: StudyWriter) -> dict[tuple[Level, ...], int]:
+def _requested(cells: Mapping[tuple[Level, ...], Cell], stored: StudyWriter) -> dict[tuple[Level, ...], int]:
     """Return the trials asked of every cell of the store, now or by what it holds."""
     requested = dict.fromkeys(itertools.product(*(stored.levels[factor] for factor in stored.factors)), 0)
     for key, held in stored.held.items():
         requested[key.levels] = max(requested[key.levels], held.excluded.stop)
-    requested |= {key_of(stored, cell, None).levels: cell.trials for cell in study.cells}
+    requested |= {levels: cell.trials for levels, cell in cells.items()}
     for key, record in stored.records.items():
         requested[key.levels] = max(requested[key.levels], record.requested)
     return requested
@@ -207,24 +201,26 @@ def _lower(stored: StudyWriter, key: ResultKey, record: Record) -> None:
 
 def _allocate_key(study: Study, stored: StudyWriter, cell: Cell, key: ResultKey, method: Spec | None) -> None:
     assert cell.config
-    if key not in stored.records:
-        stored.records[key] = Record(cell.config.definition, method.definition if method else None)
+    config, trials, metrics = cell.config, cell.trials_of(key.estimator), random_metrics(study, key)
+    before = vars(stored.records[key]).copy() if key in stored.records else None
+    if before is None:
+        stored.records[key] = Record(config.definition, method.definition if method else None)
     record = stored.records[key]
-    record.data = cell.config.data_key
+    record.data = config.data_key
     record.part = list(own_trials(study, cell, key).bounds or (0, 0)) if study.shard else []
-    trials = cell.trials_of(key.estimator)
     record.requested, record.models = max(record.requested, trials) if method else 0, cell.models
-    metrics = random_metrics(study, key)
-    for name in [metric.name for metric in metrics] + (record.returned if study.open_metrics else []):
-        record.metrics[name] = max(record.metrics.get(name, 0), trials)
-    record.metric_definitions |= {metric.name: cell.config.definition_of(metric) for metric in metrics if metric.spec}
-    if own := users_components(study, key, cell.config, method):
-        record.sources |= {component.title: source_of(component, study) for component in own}
+    names = [metric.name for metric in metrics] + (record.returned if study.open_metrics and before else [])
+    record.metrics = record.metrics | {name: max(record.metrics.get(name, 0), trials) for name in names}
+    if defined := {metric.name: config.definition_of(metric) for metric in metrics if metric.spec}:
+        record.metric_definitions = record.metric_definitions | defined
+    if own := users_components(study, key, config, method):
+        record.sources = record.sources | {component.title: source_of(component, study) for component in own}
         record.unchecked = sorted({component.title for component in own if not component.verify})
     if method is None:
         record.block_size = cell.block_size if "generator" in {part.kind for part in own if part.batched} else 0
-        set_constants(stored, key, cell.config, cell.constants)
+        set_constants(stored, key, config, cell.constants)
     if exact := [metric.name for metric in study.metrics if metric.exact and metric.shared == (method is None)]:
-        for name, value in prepared(cell.config).exact(exact, method).items():
+        for name, value in prepared(config).exact(exact, method).items():
             stored.set_constant(key, name, value)
-    stored.touch(key)
+    if vars(record) != before:  # No field was changed in place, so the shallow copy tells.
+        stored.touch(key)

@@ -3,7 +3,6 @@
 It reads the store once, in `plan`, and never writes to it.
 """
 
-import math
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -64,7 +63,7 @@ class CellGroup:
         self.missing: dict[str, MissingTrials] = {}
         self.cost: float | None = None
         self.cell = cell
-        self._trusted = WorkUnit(self.config, (), study.metrics, 0, 0).trusted
+        self._trusted = self.config.spec.trusted and all(spec.trusted for spec in self.config.metrics.values())
         self._asked: dict[ResultKey, int] = {}
 
     def add(self, key: ResultKey, method: Spec | None, trials: TrialSet, asked: int, errors: TrialSet) -> None:
@@ -85,8 +84,7 @@ class CellGroup:
     def width(self) -> float:
         """Return how many values one method gives in one trial, on average. Results may show that it is more."""
         keys = (next(iter(missing.lacking)) for missing in self.missing.values())
-        metrics = (metric for key in keys for metric in random_metrics(self.study, key))
-        return sum(math.prod(self.cell.shape_of(metric)) for metric in metrics) / len(self.missing)
+        return sum(self.cell.width_of(random_metrics(self.study, key)) for key in keys) / len(self.missing)
 
     def _ready(self, missing: MissingTrials) -> TrialSet:
         """Return those of the missing trials that can be sent to a worker now.
@@ -137,11 +135,14 @@ class CellGroup:
     def deliveries(self, unit: WorkUnit, trials: TrialSet, result: WorkResult) -> Iterator[Delivery]:
         """Count those trials of a work unit as done, and yield what is to be stored of its result."""
         served = self.served_by(unit)
-        self.width = max(self.width, sum(part.width for part in [*result.results, result.shared]) / len(served))
+        parts = [*result.results, result.shared]
+        if trials != unit.trials or any(missing.unsent for missing in self.missing.values()):  # More is to be cut.
+            self.width = max(self.width, sum(part.width for part in parts) / len(served))
         self.cost = max(result.seconds, 1e-9) / self.runs(trials, served)
-        for missing, part in zip(served, [*result.results, result.shared], strict=False):
+        for missing, part in zip(served, parts, strict=False):
             if missing.method and not missing.works:
-                missing.errors |= early_errors(part.failure_sets())
+                if part.failures:
+                    missing.errors |= early_errors(part.failure_sets())
                 missing.works = bool((trials & FIRST_TRIALS) - missing.errors)
             for key, lacking in missing.lacking.items():
                 if kept := lacking & missing.allowed(trials):

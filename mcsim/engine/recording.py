@@ -28,21 +28,26 @@ def record_result(
     notices: Counter[tuple[str, str]] = Counter()
     if result.inputs:
         record_inputs(stored, result.inputs)
+    if isinstance(result.digest, list):
+        for levels in {key.levels: None for key, _, _, _ in deliveries}:
+            _note_digest(stored, group, ResultKey(levels, None), result.digest)
     for key, trials, part, asked in deliveries:
-        if isinstance(result.digest, list):
-            _note_digest(stored, group, ResultKey(key.levels, None), result.digest)
         if part.problem:
             raise InputError(f"study {group.study.name}: {key.estimator or 'the data'}: {part.problem}")
         had_labels = bool(stored.records[key].labels)
         _store(group.study, stored, key, trials, part, asked)
         if stored.records[key].labels and not had_labels:  # So that a summary has its truth while the run lasts.
             set_constants(stored, ResultKey(key.levels, None), group.config, prepared(group.config).constants())
-        who = f"{group.study.name}: {key.estimator or 'the data'}"
-        for text, count in part.warnings.items():
-            notices[f"{who} warned", f"time(s): {text}"] += count
-        for cause, failed in part.failures.values():
-            if cause.metric:
-                notices[f"{who} lacks the metric {cause.metric} in", "trial(s). `status` tells why"] += len(failed)
+        if part.warnings or part.failures:
+            notices.update(_notices(f"{group.study.name}: {key.estimator or 'the data'}", part))
+    return notices
+
+
+def _notices(who: str, result: MethodResult) -> Counter[tuple[str, str]]:
+    notices = Counter({(f"{who} warned", f"time(s): {text}"): count for text, count in result.warnings.items()})
+    for cause, failed in result.failures.values():
+        if cause.metric:
+            notices[f"{who} lacks the metric {cause.metric} in", "trial(s). `status` tells why"] += len(failed)
     return notices
 
 

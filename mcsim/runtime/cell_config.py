@@ -93,5 +93,5 @@ class CellConfig:
         """Tell whether building the task may call a user's function. Of a generator it calls only the `check`."""
         if self.spec.trusted:
             return False
-        first, *others = (part.component for part in self.spec.walk() if not part.component.trusted)
+        first, *others = self.spec.users_components
         return bool(others or first.kind != "generator" or first.check)

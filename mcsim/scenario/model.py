@@ -1,7 +1,7 @@
 """These types hold a scenario once it is read, with every formula worked out, and the limits bound its size."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -125,10 +125,9 @@ class Cell:
         most, fewer = most_and_fewer(trials, self.methods)
         return replace(self, trials=most, fewer=fewer)
 
-    def shape_of(self, output: Output) -> tuple[int, ...]:
-        """Return the shape of an output's value in one trial."""
-        sizes = {MODEL: self.models}
-        return tuple(sizes[dim] for dim in output.inner_dims)
+    def width_of(self, outputs: Iterable[Output]) -> int:
+        """Return how many values these outputs have in one trial."""
+        return sum([self.models ** output.dims.count(MODEL) for output in outputs])
 
     @property
     def label(self) -> str:
@@ -216,7 +215,7 @@ def cell_bytes(cell: Cell, metrics: Sequence[Metric]) -> int:
         return 0
     results = sum(map(cell.trials_of, cell.methods))
     drawn = (metric for metric in metrics if not metric.exact)
-    values = sum((cell.trials if metric.shared else results) * math.prod(cell.shape_of(metric)) for metric in drawn)
+    values = sum((cell.trials if metric.shared else results) * cell.width_of([metric]) for metric in drawn)
     return 8 * values + results
 
 

@@ -118,6 +118,13 @@ class Dispatcher:
             for future in flying:
                 future.cancel()
 
+    def start_processes(self, unit: WorkUnit) -> None:
+        """Have the child process of every thread start on a work unit, whose result nobody waits for."""
+        if max(self._workers.values(), default=0) > 1:
+            self._spread = "all"
+            for _ in range(self._threads):
+                self._submit(_DaskTask([(None, unit)], 0))
+
     def examine(self, examination: Examination) -> "Future[Report]":
         """Start a check of users' code, beside whatever else is running."""
         self._check_scheduler()

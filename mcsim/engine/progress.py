@@ -21,6 +21,9 @@ class Reporter:
     def notice(self, text: str) -> None:
         self._console.print(text)
 
+    def idle(self) -> None:
+        """Hear, several times a second, that the run is only waiting for a check of users' code."""
+
     @contextmanager
     def running(self, trials: int) -> Iterator[None]:
         """Show the progress of that many trials."""

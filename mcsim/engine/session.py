@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from mcsim.core.trial_sets import TrialSet
-from mcsim.engine.allocation import allocate, match_truths, missing_bytes, reopen_failed
-from mcsim.engine.changes import refuse, require_same_grid
+from mcsim.engine.allocation import allocate, match_truths, missing_bytes, reopen_failed, work_unit
+from mcsim.engine.changes import key_of, refuse, require_same_grid
 from mcsim.engine.checks.findings import Report, Verdict
 from mcsim.engine.checks.samples import cells_with_users_code
 from mcsim.engine.checks.verifier import LEAST_SECONDS, Verifier, refusal
@@ -122,7 +122,7 @@ class Session:
             return None
         seconds = _THOROUGH_SECONDS if any(comparison.has_successors for comparison in own) or keep else LEAST_SECONDS
         studies = [comparison.study for comparison in own]
-        report = self._verifier.examine(studies, samples, seconds, self._interrupts.check, strict=keep)
+        report = self._verifier.examine(studies, samples, seconds, self._idle, strict=keep)
         if dependent := [finding for finding in report.findings if finding.verdict is Verdict.DEPENDENT]:
             if keep:  # The edit may be to blame, and the stored results sound.
                 raise refusal(dependent)
@@ -137,6 +137,7 @@ class Session:
             if study.name in self._retried:
                 reopen_failed(study, self._studies[study.name], self._retried[study.name])
         self._store.require_room(sum(missing_bytes(study, self._studies[study.name]) for study in studies))
+        self._start_processes(studies)
         for study in studies:
             with study.plugins.active():  # Exact metrics are worked out here.
                 allocate(study, self._studies[study.name])
@@ -153,8 +154,29 @@ class Session:
             self._note_state(studies)
             self._compute(backlog, groups)
             may_lack = backlog.share < 1 or any(study.open_metrics for study in studies)
-        self._verifier.finish([study for study in studies if not study.provisional], self._interrupts.check)
+        self._verifier.finish([study for study in studies if not study.provisional], self._idle)
         self._note_state(studies)
+
+    def _idle(self) -> None:
+        self._interrupts.check()
+        self._reporter.idle()
+
+    def _start_processes(self, studies: Sequence[Study]) -> None:
+        """Have the workers' processes start now if many cells are new, while those are allocated and planned.
+
+        One trial of built-ins loads their kernels. Users' code is only loaded, and is not run an extra time.
+        """
+        for study in studies:
+            stored = self._studies[study.name]
+            new = {
+                cell.config.key: (cell.config, cell.methods.values())
+                for cell in study.cells
+                if cell.config and key_of(stored, cell, None) not in stored.records
+            }
+            if len(new) > _MANY_GROUPS:
+                unit = work_unit(study, *next(iter(new.values())), TrialSet.span(0, 1))
+                self._dispatcher.start_processes(unit if unit.trusted else replace(unit, stop=0))
+                return
 
     def _note_state(self, studies: Sequence[Study]) -> None:
         """Note which studies are finished: those that are owed no trial, and whose new ones have been checked."""
@@ -175,7 +197,7 @@ class Session:
                 self._store.flush()
                 self._saved = time.monotonic()
             self._interrupts.check()
-            self._verifier.tick(self._interrupts.check)
+            self._verifier.tick(backlog.share, self._interrupts.check)
 
         self._interrupts.check()
         labels: dict[str, set[str | None]] = {}

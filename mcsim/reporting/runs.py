@@ -2,8 +2,9 @@
 
 import gc
 import math
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing
+from importlib import import_module
 
 import click
 import numpy as np
@@ -22,6 +23,7 @@ from mcsim.scenario.model import in_units, stored_bytes
 from mcsim.scenario.shards import Shard
 
 _HOW_TO_CONTINUE = "What is stored is kept. Run the same command again to continue."
+_FOR_TABLES = "mcsim.reporting.tables", "scipy.special"
 _FIRST_ROWS = 3
 _OVERHEAD = 100e-6  # Seconds for a trial of a method, below which calls and small arrays take most of the time.
 _WORTH_A_HINT = 30  # Seconds for a study.
@@ -41,8 +43,8 @@ def print_run(
 
     `flags` are `redo`, `keep` and `retry_failed`.
     """
-    reporter = _CollectingReporter()
     part = None if shard is None else Shard.read(shard)
+    reporter = _CommandReporter(later=() if part else _FOR_TABLES)
     try:
         with closing(reporter):
             finished = execute(scenario, out, studies, trials, where, reporter, command, shard=part, **flags)
@@ -59,28 +61,32 @@ def print_run(
         raise finished.error
 
 
-class _CollectingReporter(Reporter):
-    """This reporter also has garbage collected from the first trials on, since a long run leaves some.
+class _CommandReporter(Reporter):
+    """This reporter has the process to itself, and suits the garbage collector and the imports to the run's stage.
 
-    Until then none is looked for: nearly all that a run imports, reads and plans lives to its end.
+    Garbage is looked for from the first trials on, since a long run leaves some. Nearly all that a run imports, reads
+    and plans before them lives to its end. The modules that are needed `later` are imported while the run is idle.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, later: Iterable[str]) -> None:
         super().__init__()
+        self._later = iter(later)
         self._thresholds = gc.get_threshold()
         gc.disable()
 
-    @contextmanager
-    def running(self, trials: int) -> Iterator[None]:
+    def update(self, share: float) -> None:
         if not gc.isenabled():
             gc.freeze()
-            gc.set_threshold(5000, 20, 100)
+            gc.set_threshold(5000, 200, 10)
             gc.enable()
-        with super().running(trials):
-            yield
+        super().update(share)
+
+    def idle(self) -> None:
+        if module := next(self._later, None):
+            import_module(module)
 
     def close(self) -> None:
-        """Leave the collector as it was."""
+        """Leave the garbage collector as it was."""
         gc.freeze()
         gc.set_threshold(*self._thresholds)
         gc.enable()

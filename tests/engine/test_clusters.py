@@ -8,10 +8,13 @@ import pytest
 import xarray as xr
 
 import mcsim
+from mcsim.engine import session
+from mcsim.engine.dispatch import Dispatcher
 from mcsim.engine.planning import MOST_VALUES, Backlog
 from mcsim.engine.workers import parent
 from mcsim.engine.workers.tasks import requests_for
 
+from support import own_code
 from support.commands import invoke
 from support.paths import SCENARIOS
 from support.plugins import Dawdling, assert_same_bits, contents, write_scenario
@@ -205,3 +208,23 @@ def test_built_ins_give_equal_bits_in_child_processes_though_one_is_killed(run, 
     run(TABLES)
     assert killed == [True]
     assert_same_bits(tmp_path / "store.zarr", tables)
+
+
+def _noting_its_call(data, *, log: str):
+    with open(log, "a") as file:  # noqa: PTH123
+        file.write(".")
+    return data.mean()
+
+
+def test_processes_start_before_many_cells_are_allocated_and_run_no_extra_trial(tmp_path, monkeypatch):
+    events, start, allocate = [], Dispatcher.start_processes, session.allocate
+    monkeypatch.setattr(session, "_MANY_GROUPS", 1)
+    monkeypatch.setattr(session, "allocate", lambda *given: events.append("allocate") or allocate(*given))
+    monkeypatch.setattr(Dispatcher, "start_processes", lambda *given: events.append("start") or start(*given))
+    method = {"type": mcsim.method(verify=False)(_noting_its_call), "log": str(tmp_path / "calls")}
+    generate = {"type": own_code.normal, "size": "size"}
+    source = own_code.scenario(3, grid={"size": [2, 3]}, generate=generate, methods={"m": method})
+    for _ in range(2):
+        study = mcsim.run(source, tmp_path / "store.zarr", quiet=True)["s"]
+    assert events == ["start", "allocate", "allocate"]
+    assert study.estimate.count() == len((tmp_path / "calls").read_text()) == 6

@@ -51,14 +51,20 @@ class Verifier:
         """Tell whether the study has results that `finish` must check."""
         return study.name in self._new
 
-    def tick(self, interrupted: Callable[[], None]) -> None:
-        """Start a check if one is due, and act on one that has ended. `interrupted` may raise while it waits."""
+    def tick(self, share: float, interrupted: Callable[[], None]) -> None:
+        """Start a check if one is due, and act on one that has ended. `interrupted` may raise while it waits.
+
+        None starts if the `share` of the work that is done shows that the last check is near.
+        """
         if self._running and self._running[0].done():
             if findings := self._collect(interrupted):
                 self._start(list(self._new))  # The run stops, so whatever has come in since is checked too.
                 self.reject(findings + self._collect(interrupted))
-        elif not self._running and self._new and self._elapsed > self._due:
+        elif not self._running and self._new and self._elapsed > self._due and not self._ends_soon(share):
             self._start(list(self._new))
+
+    def _ends_soon(self, share: float) -> bool:
+        return self._elapsed * (1 - share) < _FIRST_CHECK * share
 
     def finish(self, studies: Sequence[Study], interrupted: Callable[[], None]) -> None:
         """Check these studies' new results."""

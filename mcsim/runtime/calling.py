@@ -41,6 +41,7 @@ class Call:
     A user's function, which is not `trusted`, gets copies of its arguments and seeded global generators.
     `purpose` is "method", "metric" or "step", and is part of the key of its random stream. Calls that are given the
     same `steps` share the steps' results. `seconds` is how long the latest call took, without its steps.
+    A caller that sets `raised` to a list has a compiled function go on after exceptions: see `LoopPlan`.
     """
 
     def __init__(self, task: Task, spec: Spec, purpose: str, steps: StepResults | None = None) -> None:
@@ -55,6 +56,7 @@ class Call:
         self._guard = Guard()
         self._taken: dict[str, Any] = {}
         self.seconds = 0.0
+        self.raised: list[int] | None = None
 
     @lazy
     def _stream(self) -> RandomStream:
@@ -78,7 +80,7 @@ class Call:
                 self._stream.seed_global_state(block.first)
             if component.compiled:
                 trials, per_trial = range(block.first, block.first + block.size), {*block.per_trial, *self._taken}
-                plan = LoopPlan(trials, {*per_trial, "result"}, self._stream, self._stream)
+                plan = LoopPlan(trials, {*per_trial, "result"}, self._stream, self._stream, self.raised)
                 value = self._function(*arguments, **{LOOP: plan})
             else:
                 value = self._function(*arguments)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mcsim.core.arrays import Floats
+from mcsim.core.arrays import Floats, Ints
 from mcsim.core.labelled import Axes, Labelled, form_problem, size_problem, united
 from mcsim.core.storable import Unstorable
 from mcsim.core.trial_sets import TrialSet
@@ -35,7 +35,7 @@ class Gatherer:
         self._forms: dict[tuple[tuple[str, ...], bool], None] = {}
         self._categories: dict[str, float] = {}
 
-    def add(self, trials: Sequence[int], values: Labelled, rows: slice) -> None:
+    def add(self, trials: Sequence[int], values: Labelled, rows: slice | Ints) -> None:
         """Keep those rows of the values, as these trials."""
         self._forms[values.form] = None
         self._categories.update(values.categories or ())

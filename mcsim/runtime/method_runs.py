@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from mcsim.core.arrays import Ints
 from mcsim.core.failures import FailureReason
 from mcsim.core.outputs import names_problem
 from mcsim.runtime.invocations import DATA, Invoker
 from mcsim.runtime.pending_metrics import PendingMetrics
 from mcsim.runtime.plain_results import PlainResults
-from mcsim.runtime.results import MethodResult
+from mcsim.runtime.results import MethodResult, rows_at
 from mcsim.runtime.scoring import MetricFunction, Scorer
 from mcsim.runtime.work_units import WorkUnit
 from mcsim.tasks.base import RESULT, SECONDS, Block, Values
@@ -36,6 +37,9 @@ class MethodRun:
             # Users' metrics see a result before it is scored, and need not expect one that is not finite.
             self._waiting = PlainResults(finite_only=bool(scorer.functions))
         self._pending = PendingMetrics()
+        self._raised: list[int] = []  # The trials of the latest block in which a compiled method raised.
+        if scorer.spec:
+            scorer.call.raised = self._raised
         self.result = MethodResult(unit.start, unit.stop - unit.start)
 
     def attempt(self, block: Block, trials: range) -> bool:
@@ -45,21 +49,30 @@ class MethodRun:
         if isinstance(outcome, FailureReason):
             if block.size > 1:
                 invoker.take()
-                for trial in trials:
-                    self.attempt(block.take(trial), range(trial, trial + 1))
+                self._attempt_singly(block, trials)
                 return False
             self.result.fail(outcome, list(trials))
             self._count_warnings()
             return True
         values, waits = outcome
-        failed = () if waits else self._keep(block, trials, values)
+        kept: Sequence[int] = trials
+        if raised := self._raised and set(self._raised).intersection(trials):
+            kept = [trial for trial in trials if trial not in raised]
+        if not waits and (failed := self._keep(block, kept, values)):
+            kept = [trial for trial in kept if trial not in failed]
         if invoker.texts:
             self._count_warnings()
         if scorer.timed and self._may_wait:
             self._pending.add(SECONDS.name, block.first, scorer.call.seconds)
         for metric in scorer.functions:
-            self._apply(metric, block, values, [trial for trial in trials if trial not in failed] if failed else trials)
+            self._apply(metric, block, values, kept)
+        if raised:
+            self._attempt_singly(block, sorted(raised))
         return True
+
+    def _attempt_singly(self, block: Block, trials: Sequence[int]) -> None:
+        for trial in trials:
+            self.attempt(block.take(trial), range(trial, trial + 1))
 
     def finish(self) -> None:
         """Score the results that wait, and record the pending metrics. Until then `result` lacks both."""
@@ -110,13 +123,13 @@ class MethodRun:
             return values
         return {name: value for name, value in values.items() if name in self._scorer.stored}
 
-    def _keep(self, block: Block, trials: range, values: Values) -> set[int]:
+    def _keep(self, block: Block, trials: Sequence[int], values: Values) -> set[int]:
         """Record those trials of a block's values, and return the ones that fail."""
-        rows = slice(trials.start - block.first, trials.stop - block.first)
+        rows = rows_at(trials, block.first)
         self.result.record(self._wanted(values), trials, rows)
         return set() if self._position == DATA else self._fail_unusable(values, rows, trials)
 
-    def _fail_unusable(self, values: Values, rows: slice, trials: Sequence[int]) -> set[int]:
+    def _fail_unusable(self, values: Values, rows: slice | Ints, trials: Sequence[int]) -> set[int]:
         """Fail and return those of the `trials`, which have these `rows` of the values, that the task cannot use."""
         failed = set[int]()
         for reason, unusable in self._scorer.task.unusable(values).items():
@@ -133,9 +146,7 @@ class MethodRun:
             whole: Any = invoker.invoke(invocation, metric.spec, metric, block, block, values)
             self._count_warnings()
             if not isinstance(whole, FailureReason):
-                if len(trials) < block.size:
-                    whole = whole[np.subtract(trials, block.first)]
-                self.result.record({name: whole}, trials)
+                self.result.record({name: whole}, trials, rows_at(trials, block.first))
                 return
         for trial in trials:
             value = invoker.invoke((position, trial, 1, name), metric.spec, metric, block.take(trial), block, values)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mcsim.components import Component
+from mcsim.core.arrays import Ints
 from mcsim.core.errors import Failed
 from mcsim.core.failures import Failure, FailureReason
 from mcsim.core.labelled import Labelled, labelled
@@ -44,6 +45,13 @@ def _shorten(match: re.Match[str]) -> str:
     return shown_path(match[0])
 
 
+def rows_at(trials: Sequence[int], first: int) -> slice | Ints:
+    """Return the index of some trials in an array whose rows begin with the trial `first`."""
+    if isinstance(trials, range):
+        return slice(trials.start - first, trials.stop - first)
+    return np.array(trials, dtype=np.int64) - first
+
+
 @dataclass
 class MethodResult:
     """A method result has one method's values, or the shared metrics', in `count` trials from `start`.
@@ -61,13 +69,11 @@ class MethodResult:
     """This says why the trials' values cannot be stored together, though each could be alone."""
     _gatherers: dict[str, Gatherer] = field(default_factory=dict)
 
-    def record(self, values: Values, trials: Sequence[int], rows: slice = slice(None)) -> None:
+    def record(self, values: Values, trials: Sequence[int], rows: slice | Ints = slice(None)) -> None:
         """Keep those `rows` of the values, as these trials."""
-        place: Any
-        if isinstance(trials, range):
-            place = slice(trials.start - self.start, trials.stop - self.start)
-        else:
-            place = np.subtract(trials, self.start)
+        if not trials:
+            return
+        place = rows_at(trials, self.start)
         for name, value in values.items():
             if isinstance(value, Labelled):
                 if value.values.size:

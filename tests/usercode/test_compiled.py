@@ -66,6 +66,15 @@ PLUGIN = """
     @mcsim.method(compiled=COMPILED)
     def shrink(y, *, by: float = 0.5): return by * y
 
+    @mcsim.method(compiled=COMPILED)
+    def fickle(data, rng, *, share: float):
+        if rng.random() < share:
+            raise mcsim.Failed("no fit")
+        return {"estimate": data * np.arange(3), "se": data - 0.2}
+
+    @mcsim.metric(compiled=COMPILED)
+    def spread(result): return result["estimate"].max()
+
     import numba
 
     @numba.njit
@@ -174,6 +183,15 @@ def test_samples_may_differ_in_size_and_an_exception_fails_one_trial(plugins):
     result = both(plugins, 200, generate="uneven", methods=["third"])["third"]
     assert sorted(cause.bug for cause, _ in result.failures.values()) == [False, True]
     assert 50 < len(failed(result)) < 120  # A Poisson count of mean 3 is below 3 with probability 0.42.
+
+
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_a_method_that_often_raises_keeps_its_other_trials_and_their_metrics(plugins, share):
+    method = {"type": "fickle", "share": share}
+    result = both(plugins, 300, generate="uniform", methods=[method], metrics=["estimate", "se", "spread"])["fickle"]
+    raised = next(trials for cause, trials in result.failures.values() if "no fit" in cause.error)
+    assert len(raised) == pytest.approx(300 * share, abs=4 * np.sqrt(300 * share * (1 - share)))
+    assert len(result.failures) == (2 if share < 1 else 1)
 
 
 def test_the_global_generator_is_seeded_for_each_trial_however_trials_are_grouped(plugins):

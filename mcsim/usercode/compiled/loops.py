@@ -10,6 +10,7 @@ from numba.core import errors
 
 from mcsim.components.component import Component
 from mcsim.core import global_generators
+from mcsim.core.errors import NotCompilable
 from mcsim.core.returned import Draw, rows_of
 from mcsim.core.seeds import RandomStream
 from mcsim.usercode.compiled import callbacks
@@ -22,18 +23,19 @@ LOOP = "(loop)"
 """Under this keyword a trial loop is handed its `LoopPlan`."""
 
 _SOURCE = """
-def loop(count, global_seeds, {parameters}):
-    first = trial(0, global_seeds, {parameters})
-    columns = columns_for(first, count)
-    complete = fill(columns, 0, first)
-    for row in range(1, count):
-        try:  # An exception that left the loop would keep the columns in memory for good.
-            complete = fill(columns, row, trial(row, global_seeds, {parameters}))
-        except Exception:
-            complete = False
-        if not complete:
-            break
-    return complete, columns
+def loop(start, raised, global_seeds, {parameters}):
+    first = trial(start, global_seeds, {parameters})
+    columns = columns_for(first, len(raised))
+    for row in range(len(raised)):
+        value = first
+        if row > start:
+            try:  # An exception that left the loop would keep the columns in memory for good.
+                value = trial(row, global_seeds, {parameters})
+            except Exception:
+                raised[row] = True
+        if not fill(columns, row, value):
+            return False, columns
+    return True, columns
 
 def trial(row, global_seeds, {parameters}):
     if len(global_seeds):
@@ -48,20 +50,22 @@ def trial(row, global_seeds, {parameters}):
 class LoopPlan:
     """A loop's plan says which `trials` it runs, and which of its arguments have a row for each: those `per_trial`.
 
-    `stream` seeds `rng` in each trial, and `global_stream` the global generators.
+    `stream` seeds `rng` in each trial, and `global_stream` the global generators. If `raised` is a list, the loop goes
+    on after an exception: the list gets the trials that raised, and their rows get another trial's result.
     """
 
     trials: range
     per_trial: Collection[str]
     stream: RandomStream
     global_stream: RandomStream
+    raised: list[int] | None = None
 
 
 class TrialLoop:
     """A trial loop is a batched function that is made of a user's function of one trial.
 
-    In a batch of one trial an exception is the user's own. A larger batch raises if any of its trials does, or if
-    their results differ in shape, and its trials are then to be run one by one.
+    In a batch of one trial an exception is the user's own. A larger batch raises if its results differ in shape, or
+    if a trial does and its plan has no list for those. Its trials are then to be run one by one.
     """
 
     def __init__(self, component: Component) -> None:
@@ -88,9 +92,19 @@ class TrialLoop:
         if "numba" in global_generators.seeded:
             seeds = np.column_stack(global_generators.numba_seeds(plan.global_stream.global_seeds(plan.trials)))
         callbacks.handed[:] = arguments.functions
-        complete, columns = self._call(loop, len(plan.trials), seeds, *arguments.values)
-        if not complete:
+        raised, start = np.zeros(len(plan.trials), dtype=bool), 0
+        while True:  # The columns take their shapes from the first trial that gives a result.
+            try:
+                complete, columns = self._call(loop, start, raised, seeds, *arguments.values)
+                break
+            except Exception as error:
+                raised[start], start = True, start + 1
+                if isinstance(error, NotCompilable) or plan.raised is None or start == len(raised):
+                    raise
+        if not complete or (plan.raised is None and raised.any()):
             raise ValueError("its trials must be run one by one")
+        if plan.raised is not None:
+            plan.raised[:] = (plan.trials.start + np.flatnonzero(raised)).tolist()
         return self._batch_of(columns)
 
     def _call(self, compiled: Callable[..., Any], *arguments: Any) -> Any:

@@ -13,6 +13,7 @@ _REWORDED = {
         "An inner function can only be called, or be defined once and returned. Any other must stand outside, with "
         "`@numba.njit`"
     ),
+    "cannot be determined, operation|Undecided type": "Numba cannot tell the type of a value, as happens after `:=`",
     "cell variable": "An inner function uses a variable that is first set after it",
     "unify return type.*CompiledClosure": (
         "It returns functions that use variables of different types. Let it return one, with the `if` inside"

@@ -28,7 +28,10 @@ def kernel(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """Compile into its callers a function that takes a kernel as an argument. Otherwise they could not be cached."""
+    """Compile a function into its callers, so that it is fitted to their constants.
+
+    One that takes a kernel as an argument must be, or its callers could not be cached.
+    """
     return cast(F, numba.njit(inline="always")(function))
 
 

@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from mcsim.core.arrays import Floats
-from mcsim.kernels import kernel
+from mcsim.kernels import inlined, kernel
 
 WIDTH = 16
 
@@ -166,9 +166,16 @@ def aligned(rows: int, columns: int) -> Floats:
     return space[skip : skip + rows * columns].reshape(rows, columns)
 
 
-@kernel
+@inlined
 def scratch(rows: int) -> Floats:
     """Return aligned zeros (rows, WIDTH)."""
+    space = _zeros(rows)
+    assert space.shape[1] == WIDTH  # The compiler then knows how far apart the rows are.
+    return space
+
+
+@kernel
+def _zeros(rows: int) -> Floats:
     space = aligned(rows, WIDTH)
     for row in range(rows):
         store(space, row, 0, 0.0)

@@ -9,7 +9,7 @@ An end is described by the position of its outermost point, the `origin`, and th
 
 from mcsim.core.arrays import Array, Floats, Ints
 from mcsim.estimators.smoothers.neighbour_sums import fetch_shares, inverses_to, largest, sum_tails
-from mcsim.kernels import kernel
+from mcsim.kernels import inlined, kernel
 from mcsim.kernels.lanes import WIDTH, Lanes, aligned, constant, fetch, load, maximum, scratch, store
 
 
@@ -57,7 +57,7 @@ def residual_sums(k: Ints, y: Floats) -> Floats:
     return out
 
 
-@kernel
+@inlined
 def _variogram(values: Floats, lags: int, variogram: Floats) -> None:
     """Set V(d) for d < `lags`, four lags at a time, and so for up to three more."""
     n = len(values)
@@ -84,7 +84,7 @@ def _square(value: Lanes) -> Lanes:
     return value * value
 
 
-@kernel
+@inlined
 def _squared_gaps(values: Floats, start: int, count: int, lag: int) -> Lanes:
     """Return that many terms of V(lag), from j = `start`."""
     total = constant(0.0)
@@ -93,7 +93,7 @@ def _squared_gaps(values: Floats, start: int, count: int, lag: int) -> Lanes:
     return total
 
 
-@kernel
+@inlined
 def _running_moments(values: Floats, origin: int, step: int, inverses: Floats, means: Floats, spreads: Floats) -> None:
     """Set means[c] to the mean of the c points at an end, and spreads[c] to their sum of squares about it."""
     outermost = load(values, origin, 0)
@@ -107,7 +107,7 @@ def _running_moments(values: Floats, origin: int, step: int, inverses: Floats, m
         store(spreads, m + 1, 0, squares - total * mean)
 
 
-@kernel
+@inlined
 def _correct_squares(
     values: Floats, origin: int, step: int, means: Floats, spreads: Floats, to_mth: Floats, within: Floats
 ) -> None:
@@ -232,7 +232,7 @@ def _convolve(padded: Floats, margin: int, taps: Floats, fitted: Floats) -> None
         store(fitted, i + 3, 0, d)
 
 
-@kernel
+@inlined
 def _correct_fit(
     values: Floats, origin: int, step: int, squared_shares: Floats, tails: Floats, sums: Floats, fitted: Floats
 ) -> None:

@@ -71,6 +71,8 @@ def is_missing(value: Any) -> bool:
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     """Apply `change` to what tuples, mappings and dataclasses hold."""
+    if type(value) is np.ndarray:  # Most are, and the tests below take longer than many a change.
+        return change(value)
     if isinstance(value, tuple):
         items = [map_leaves(change, item) for item in value]
         return value._make(items) if hasattr(value, "_make") else tuple(items)

@@ -14,6 +14,7 @@ from mcsim.components import Spec
 from mcsim.core.errors import MustRepeat
 from mcsim.core.failures import FailureReason
 from mcsim.core.global_generators import borrowed_global_state, unseeded
+from mcsim.core.trial_sets import TrialSet
 from mcsim.runtime.calling import Call, draw_block
 from mcsim.runtime.cell_config import CellConfig
 from mcsim.runtime.digest import digest
@@ -21,9 +22,11 @@ from mcsim.runtime.invocations import DATA, Invoker, Watcher
 from mcsim.runtime.method_runs import MethodRun
 from mcsim.runtime.results import WorkResult
 from mcsim.runtime.scoring import Scorer
+from mcsim.runtime.stacking import stacks
 from mcsim.runtime.steps import StepResults, checked_result
 from mcsim.runtime.work_units import WorkUnit
 from mcsim.tasks.base import Block, Task
+from mcsim.tasks.custom import Custom
 from mcsim.usercode.calls import staying_home
 
 T = TypeVar("T")
@@ -112,6 +115,7 @@ class _Simulation:
         self.shared = MethodRun(unit, DATA, Scorer(self.task, None, shared, self.steps), self.invoker)
         self.together = self.task.trials_together if unit.trusted else 1
         self.block: Block | None = None
+        self.drawn_until = 0  # The end of the span being stacked, whose draws may have failed or warned already.
         self.regrouped = False  # Whether a block has failed, so that its trials were run one by one.
         self.digest: list[float] | FailureReason | None = None
 
@@ -185,7 +189,8 @@ class _Simulation:
                             method.attempt(alone, range(trial, trial + 1))
                         if not batched:
                             yield trial + 1
-            yield trials.stop
+            if trials.stop >= self.drawn_until:
+                yield trials.stop
 
     def _blocks(self) -> Iterator[tuple[Block | None, range]]:
         for number, trials in self.unit.trials.by_block(self.task.block_size):
@@ -200,13 +205,19 @@ class _Simulation:
     def _may_draw_spans(self) -> bool:
         """Tell whether trials may be run in spans, which needs that no result depends on which trials run together.
 
-        That rules out a batched function that is not compiled, since its random numbers go by the block.
+        That rules out a batched function that is not compiled, since its random numbers go by the block. A plain
+        generator's trials are stacked, which is a short cut for compiled methods and metrics alone.
         """
-        components = (part.component for spec in self.unit.specs for part in spec.walk())
-        return self.task.draws_spans and all(part.compiled or not part.batched for part in components)
+        drawing, *others = self.unit.specs
+        components = [part.component for spec in others for part in spec.walk()]
+        if self.task.draws_spans:
+            return all(part.compiled or not part.batched for part in components)
+        is_plain = isinstance(self.task, Custom) and not any(part.component.batched for part in drawing.walk())
+        are_compiled = all(part.compiled and part.kind != "step" for part in components)
+        return is_plain and are_compiled and self.invoker.allows_short_cuts
 
     def _spans(self) -> Iterator[tuple[Block | None, range]]:
-        """Yield spans, which are consecutive trials that a compiled generator draws as one block, with their blocks.
+        """Yield spans, which are consecutive trials that are drawn or stacked as one block, with their blocks.
 
         They double in length while they are quick, and shrink when some of their trials fail.
         """
@@ -216,6 +227,10 @@ class _Simulation:
                 began, self.regrouped = time.perf_counter(), False
                 if len(trials) == 1:
                     yield self._draw(trials.start, trials), trials
+                elif not self.task.draws_spans:
+                    self.drawn_until = trials.stop
+                    singles = TrialSet.span(trials.start, trials.stop).by_block(1)
+                    yield from stacks((self._draw(number, trial), trial) for number, trial in singles)
                 else:
                     block = self.invoker.invoke((DATA, trials.start, len(trials)), spec, self.task.draw_span, trials)
                     if isinstance(block, FailureReason):

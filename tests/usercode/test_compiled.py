@@ -75,6 +75,21 @@ PLUGIN = """
     @mcsim.metric(compiled=COMPILED)
     def spread(result): return result["estimate"].max()
 
+    BUFFER = np.empty(3)
+
+    @mcsim.generator
+    def restless(rng):
+        kind = int(rng.random() * 25)
+        if kind == 0:
+            raise mcsim.Failed("no data")
+        first = rng.random(4) if kind == 1 else rng.random(out=BUFFER)
+        second = rng.random(3)
+        data = {"second": second, "first": first} if kind == 2 else {"first": first, "second": second}
+        return mcsim.Draw(data, 1 if kind == 3 else rng.random())
+
+    @mcsim.method(compiled=COMPILED)
+    def total(data, rng): return data["first"].sum() - data["second"][0] + rng.random()
+
     import numba
 
     @numba.njit
@@ -192,6 +207,12 @@ def test_a_method_that_often_raises_keeps_its_other_trials_and_their_metrics(plu
     raised = next(trials for cause, trials in result.failures.values() if "no fit" in cause.error)
     assert len(raised) == pytest.approx(300 * share, abs=4 * np.sqrt(300 * share * (1 - share)))
     assert len(result.failures) == (2 if share < 1 else 1)
+
+
+def test_a_plain_generators_trials_are_stacked_for_compiled_methods_whatever_their_form(plugins):
+    result = both(plugins, 400, generate="restless", methods=["total"])["total"]
+    assert 0 < len(failed(result)) < 40
+    assert len(set(result.values["true_value"])) > 360
 
 
 def test_the_global_generator_is_seeded_for_each_trial_however_trials_are_grouped(plugins):

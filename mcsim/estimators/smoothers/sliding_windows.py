@@ -2,7 +2,7 @@
 
 The neighbours of i are then i, i − 1, i + 1, i − 2, ..., so the window of size k has k // 2 points below i. Where that
 would reach beyond an end, the window is the k points at that end. Arrays are as in `neighbour_sums`, whose results
-these equal up to rounding, in a third to a half of the time.
+these equal up to rounding, with fewer operations.
 
 An end is described by the position of its outermost point, the `origin`, and the `step` ±1 that leads inwards.
 """

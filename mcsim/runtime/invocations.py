@@ -13,7 +13,8 @@ from mcsim.runtime.warnings import Listener
 
 T = TypeVar("T")
 
-DATA = NO_STEP = -1
+DATA = -1
+NO_STEP = -1
 
 
 class Invocation(NamedTuple):
@@ -43,6 +44,9 @@ class Watcher:
     def begin(self, invocation: Invocation) -> FailureReason | None:
         """Return why the invocation must fail without being run, if it must."""
         return None
+
+    def end(self) -> None:
+        """Hear that the work unit has run its last trial."""
 
     def failed(self, error: BaseException) -> None:
         """Hear of an exception, while it is being handled."""

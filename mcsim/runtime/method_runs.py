@@ -1,7 +1,9 @@
 """This module runs one method on the blocks of a work unit, and keeps its values, failures and warnings."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,7 +11,6 @@ from mcsim.core.arrays import Ints
 from mcsim.core.failures import FailureReason
 from mcsim.core.outputs import names_problem
 from mcsim.runtime.invocations import DATA, Invoker
-from mcsim.runtime.pending_metrics import PendingMetrics
 from mcsim.runtime.plain_results import PlainResults
 from mcsim.runtime.results import MethodResult, rows_at
 from mcsim.runtime.scoring import MetricFunction, Scorer
@@ -34,9 +35,8 @@ class MethodRun:
         self._may_wait = isinstance(scorer.task, Custom) and scorer.may_wait
         self._waiting = None
         if self._may_wait and invoker.allows_short_cuts:
-            # Users' metrics see a result before it is scored, and need not expect one that is not finite.
-            self._waiting = PlainResults(finite_only=bool(scorer.functions))
-        self._pending = PendingMetrics()
+            score = partial(self._outputs, batched=True) if scorer.functions else None
+            self._waiting = PlainResults(cast(Custom, scorer.task), score)
         self._raised: list[int] = []  # The trials of the latest block in which a compiled method raised.
         if scorer.spec:
             scorer.call.raised = self._raised
@@ -62,8 +62,8 @@ class MethodRun:
             kept = [trial for trial in kept if trial not in failed]
         if invoker.texts:
             self._count_warnings()
-        if scorer.timed and self._may_wait:
-            self._pending.add(SECONDS.name, block.first, scorer.call.seconds)
+        if scorer.stores_seconds and self._may_wait and kept:
+            self.result.record_number(SECONDS.name, block.first, scorer.call.seconds)
         for metric in scorer.functions:
             self._apply(metric, block, values, kept)
         if raised:
@@ -75,7 +75,7 @@ class MethodRun:
             self.attempt(block.take(trial), range(trial, trial + 1))
 
     def finish(self) -> None:
-        """Score the results that wait, and record the pending metrics. Until then `result` lacks both."""
+        """Score the results that were put aside in `PlainResults`. Until then `result` lacks their values."""
         for trials, block, returned in self._waiting.batches() if self._waiting else ():
             invocation = (DATA, trials[0], 1)  # The method's timeout does not apply.
             values = self._invoker.invoke(invocation, self._scorer.spec, self._outputs, block, returned, True)
@@ -85,7 +85,6 @@ class MethodRun:
                 self.result.record(self._wanted(values), trials)
                 self._fail_unusable(values, slice(None), trials)
             self._count_warnings(len(trials))
-        self._pending.record(self.result)
 
     def _count_warnings(self, times: int = 1) -> None:
         for text in self._invoker.take():
@@ -150,6 +149,11 @@ class MethodRun:
                 return
         for trial in trials:
             value = invoker.invoke((position, trial, 1, name), metric.spec, metric, block.take(trial), block, values)
-            self._pending.add(name, trial, value)
+            if isinstance(value, float):
+                self.result.record_number(name, trial, value)
+            elif isinstance(value, FailureReason):
+                self.result.fail(replace(value, metric=name), [trial])
+            else:
+                self.result.record({name: value}, range(trial, trial + 1))
             if invoker.texts:
-                self._pending.warn(trial, invoker.take())
+                self._count_warnings()

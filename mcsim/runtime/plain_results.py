@@ -3,16 +3,19 @@
 To score a result is to name its outputs and check them. For a few numbers that takes longer than computing them.
 """
 
-import math
+import warnings
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from mcsim.core.arrays import Floats
+from mcsim.core.errors import InputError
+from mcsim.core.labelled import labelled, side_by_side
 from mcsim.core.returned import entries_of
-from mcsim.tasks.custom import CustomBlock
+from mcsim.tasks.base import Values
+from mcsim.tasks.custom import Custom, CustomBlock
 
 _NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _LONGEST_VECTOR = 256  # To list a longer one's numbers takes longer than to score it.
@@ -34,18 +37,52 @@ class _NotPlain(Exception):
     """This exception says that a value has no form."""
 
 
+Score = Callable[[CustomBlock, Any], Values]
+"""This scores a batch of results, given a block with their truths."""
+
+
+class _Group:
+    """A group has the results that share their `forms`, as rows of `numbers` end to end.
+
+    A row has the trial's number, the result and the truth. Each of the `tests` is a rule, with the places in a row of
+    the numbers that it is about.
+    """
+
+    def __init__(self, forms: tuple[Form, Form], width: int) -> None:
+        self.forms, self.width = forms, width
+        self.numbers = array("d")
+        self.tests: list[tuple[Callable[..., Any], list[int]]] = []
+
+    def batch(self, rows: Floats) -> tuple[CustomBlock, Any]:
+        """Return a block with the truths in these rows, and their results as a batch."""
+        columns = iter(rows.T[1:])
+        result, truth = (_batch(form, columns) for form in self.forms)
+        return CustomBlock(0, len(rows), None, truth, None, batched=True), result
+
+    def find_tests(self, task: Custom, score: Score) -> None:
+        """Score a row that holds its own places, to see where the task's rules find their numbers."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                values = score(*self.batch(np.arange(self.width, dtype=float)[None]))
+            for rule in task.rules(values):
+                columns = [values[key] for key in rule.keys]
+                if not any(labelled(column).categories for column in columns):
+                    places = np.concatenate(side_by_side(*columns)).T.tolist()
+                    self.tests += [(rule.is_broken, list(map(int, each))) for each in places]
+        except (ValueError, InputError):  # It cannot be scored, or a rule is about a missing number.
+            self.tests = [(lambda: True, [])]
+
+
 class PlainResults:
     """These are plain results of single trials, which wait to be scored together as a batch.
 
-    Numbers, short vectors, text and None are plain, alone or in dicts and named tuples. With `finite_only`, a result
-    that holds NaN or infinity is not.
+    Numbers, short vectors, text and None are plain, alone or in dicts and named tuples. Given a way to `score`, it
+    takes only results that will not fail their trials, so that users' metrics can be computed on them at once.
     """
 
-    def __init__(self, *, finite_only: bool) -> None:
-        self._finite_only = finite_only
-        self._by_form: dict[tuple[Form, Form], array[float]] = {}
-        """Under their forms, these are rows end to end: the trial's number, the result and the truth."""
-        self._widths: dict[tuple[Form, Form], int] = {}
+    def __init__(self, task: Custom, score: Score | None) -> None:
+        self._task, self._score = task, score
+        self._groups: dict[tuple[Form, Form], _Group] = {}
 
     def take(self, block: CustomBlock, result: Any) -> bool:
         """Keep one trial's result and return True, or return False if the caller must score it now.
@@ -61,22 +98,23 @@ class PlainResults:
             forms = form, _NONE if block.truth is None else _flatten(block.hand("truth", batched=False), row)
         except _NotPlain:
             return False
-        if (numbers := self._by_form.get(forms)) is None:
-            self._by_form[forms], self._widths[forms] = array("d"), len(row)
+        if (group := self._groups.get(forms)) is None:
+            group = self._groups[forms] = _Group(forms, len(row))
+            if self._score:
+                group.find_tests(self._task, self._score)
             return False
-        if self._finite_only and not all(map(math.isfinite, row)):
-            return False
-        numbers.fromlist(row)
+        for is_broken, places in group.tests:
+            if is_broken(*map(float, map(row.__getitem__, places))):
+                return False
+        group.numbers.fromlist(row)
         return True
 
     def batches(self) -> Iterator[tuple[list[int], CustomBlock, Any]]:
         """Yield the trials with the same forms, a block with their truths, and their results as a batch."""
-        for (form, truth_form), numbers in self._by_form.items():
-            if numbers:
-                columns = iter(np.array(numbers).reshape(-1, self._widths[form, truth_form]).T)
-                trials = next(columns).astype(int).tolist()
-                result, truth = _batch(form, columns), _batch(truth_form, columns)
-                yield trials, CustomBlock(0, len(trials), None, truth, None, batched=True), result
+        for group in self._groups.values():
+            if group.numbers:
+                rows = np.array(group.numbers).reshape(-1, group.width)
+                yield rows[:, 0].astype(int).tolist(), *group.batch(rows)
 
 
 def _flatten(value: Any, row: list[Any]) -> Form:

@@ -52,8 +52,8 @@ class Scorer:
         self.task, self.spec = task, spec
         self.functions = [MetricFunction(task, metric.name, metric.spec, steps) for metric in metrics if metric.spec]
         self.stored = [metric.name for metric in metrics if not metric.spec]
-        self.timed = SECONDS in metrics
-        self.asked = [name for name in self.stored if not (self.timed and name == SECONDS.name)]
+        self.stores_seconds = SECONDS in metrics
+        self.asked = [name for name in self.stored if not (self.stores_seconds and name == SECONDS.name)]
         if spec:
             if self.functions:
                 self.asked.append(RESULT)
@@ -68,7 +68,11 @@ class Scorer:
         """Return the values of all metrics but the users' own."""
         if self.spec is None:
             return self.task.measure(block, self.asked) if self.asked else {}
-        if self.timed and self.spec.component.compiled and not self.call.seconds:
+        if self.stores_seconds and self.spec.component.compiled and not self.call.seconds:
             self.call(block)  # The first call compiles it, which is no part of its time.
         values = self.task.evaluate(block, self.call, self.asked)
-        return values | {SECONDS.name: np.full(block.size, self.call.seconds / block.size)} if self.timed else values
+        return (
+            values | {SECONDS.name: np.full(block.size, self.call.seconds / block.size)}
+            if self.stores_seconds
+            else values
+        )

@@ -127,7 +127,9 @@ class _Simulation:
                     stack.enter_context(borrowed_global_state())
                 stack.enter_context(self.invoker.listening())
             stop = self._run_stages(deadline)
-            for method in [*self.methods, self.shared]:
+            if self.invoker.watcher:
+                self.invoker.watcher.end()
+            for method in self.methods:
                 method.finish()
             seconds = time.perf_counter() - began
             if self.unit.wants_digest and self.digest is None:

@@ -70,6 +70,9 @@ class Spy(Watcher):
         self._invocation, self._requests = invocation, 0
         return self._watcher.begin(invocation)
 
+    def end(self) -> None:
+        self._watcher.end()
+
     @contextmanager
     def watching(self) -> Iterator["Spy"]:
         seeding: Any = np.random.bit_generator

@@ -288,12 +288,16 @@ class Custom(Task):
     def is_estimand(self, name: str, values: Values) -> bool:
         return f"{name}_true_value" in values or (isinstance(self.truth, dict) and name in self.truth)
 
-    def unusable(self, values: Values) -> dict[str, Any]:
+    def rules(self, values: Values) -> list[Rule]:
+        """Return the rules that a method's values must keep."""
         names = tuple(values)
         if names not in self._rules:
             self._rules[names] = list(rules_for(names, self.truth if isinstance(self.truth, dict) else ()))
+        return self._rules[names]
+
+    def unusable(self, values: Values) -> dict[str, Any]:
         reasons: dict[str, Any] = {}
-        for rule in self._rules[names]:
+        for rule in self.rules(values):
             if not rule.holds_alone(values) and (broken := rule.broken_in(values)).any():
                 reasons[rule.reason] = reasons.get(rule.reason, False) | broken
         return reasons

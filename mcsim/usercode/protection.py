@@ -63,8 +63,7 @@ def _copier(kind: Any) -> Callable[[Any], Any]:
     ):
         return _copied_record
     pandas = sys.modules.get("pandas")
-    # Before version 3, a copy's labels could be written to, and they are shared with the original.
-    if pandas and kind in (pandas.DataFrame, pandas.Series) and not pandas.__version__.startswith("2."):
+    if pandas and kind in (pandas.DataFrame, pandas.Series):
         return _copied_table
     return _unpickled
 
@@ -91,9 +90,20 @@ def _copied_record(record: Any) -> Any:
 
 
 def _copied_table(table: Any) -> Any:
-    """Copy a DataFrame or a Series. Its own `copy` would share the objects in its cells."""
-    dtypes = table.dtypes.values if table.ndim == 2 else [table.dtype]
-    return _unpickled(table) if any(dtype.type is np.object_ for dtype in dtypes) else table.copy()
+    """Copy a DataFrame or a Series. Its own `copy` would share its labels, and the objects in its cells."""
+    if any(dtype.type is np.object_ for dtype in (table.dtypes.values if table.ndim == 2 else [table.dtype])):
+        return _unpickled(table)
+    twin = table.copy()
+    twin.index = _copied_labels(table.index)
+    if table.ndim == 2:
+        twin.columns = _copied_labels(table.columns)
+    return twin
+
+
+def _copied_labels(index: Any) -> Any:
+    if type(index).__name__ == "RangeIndex":  # Even its deep copy shares the array of its numbers.
+        return type(index)(index.start, index.stop, index.step, name=index.name)
+    return index.copy(deep=True) if type(index).__name__ == "Index" else _unpickled(index)
 
 
 def copy_if_possible(value: Any) -> Any:

@@ -285,12 +285,14 @@ def test_vectors_and_texts_that_wait_are_scored_as_they_are_alone(generate):
     assert result.values["estimate"].axes == {"term": (0, 1, 2)}
 
 
-def test_metrics_of_results_that_wait_count_only_where_the_method_succeeds():
+def test_metrics_of_results_that_wait_are_computed_only_where_the_method_succeeds():
+    seen = []
+
     def fit(data):
         return {"estimate": np.nan if data > 0.95 else data, "se": data - 0.2}
 
     def number(result):
-        assert np.isfinite(result["estimate"])
+        seen.append(result)
         if 0.1 < result["estimate"] < 0.3:
             warnings.warn("low", stacklevel=1)
         if 0.15 < result["estimate"] < 0.25:
@@ -301,10 +303,21 @@ def test_metrics_of_results_that_wait_count_only_where_the_method_succeeds():
         return "negative" if result["se"] < 0 else "positive"
 
     (result,) = assert_equal_to_watched(methods=[fit], metrics=["estimate", number, text])
+    assert all(each["se"] >= 0 and np.isfinite(each["estimate"]) for each in seen)
     estimates = result.values["estimate"]
     assert list(result.warnings.values()) == [np.count_nonzero(estimates < 0.3)]
     np.testing.assert_array_equal(result.values["number"], np.where(estimates < 0.25, np.nan, estimates - 0.2))
     assert list(result.values["text"].categories) == ["positive"]
+
+
+@pytest.mark.parametrize("method", [changeable, shapely])
+@pytest.mark.parametrize("generate", [with_truths, with_vector])
+def test_a_metric_sees_no_result_that_fails_its_trial(method, generate):
+    seen = []
+    metrics = {"estimate": "estimate", "se": "se", "counted": lambda result: seen.append(result) or 1.0}
+    (result,) = assert_equal_to_watched(methods=[method], generate=generate, metrics=metrics)
+    failed = sum(len(trials) for _, trials in result.failures.values())
+    assert failed and len(seen) == 2 * (TRIALS - failed)
 
 
 def test_a_result_that_waits_has_its_seconds_unless_it_fails():

@@ -98,7 +98,7 @@ PLUGIN = """
     @mcsim.method(compiled=COMPILED)
     def smoothed(x, y, rng, *, width: float = 0.2, how: str = "weighted"):
         shift = rng.random() / 10
-        def predict(at):
+        def predict(at: np.ndarray | float) -> np.typing.NDArray[np.float64]:
             fitted = np.empty(len(at))
             for i in range(len(at)):
                 weights = bump((at[i] - x) / width) if how == "weighted" else np.ones(len(x))
@@ -110,9 +110,7 @@ PLUGIN = """
     @mcsim.method(compiled=COMPILED)
     def tilted(x):
         slope = x[x > 0.5].sum() / len(x)
-        if x[0] > 0.5:
-            return lambda at: 1 + slope * (at - 0.5)
-        return lambda at: 1 - slope * (at - 0.5)
+        return lambda at: 1 + slope * (at - 0.5) * (1 if x[0] > 0.5 else -1)
 
     @mcsim.metric(compiled=COMPILED)
     def worst(result, truth):
@@ -121,6 +119,9 @@ PLUGIN = """
 
     @mcsim.method(compiled=COMPILED)
     def sides(data): return {"estimate": data, "side": "high" if data > 0.5 else "low"}
+
+    @mcsim.metric(compiled=COMPILED)
+    def is_high(result): return result["side"] == "high"
 """
 
 
@@ -174,7 +175,8 @@ def test_a_method_may_return_a_function_and_a_metric_may_call_one(plugins, study
 
 
 def test_a_method_may_return_text(plugins):
-    result = both(plugins, 50, generate="uniform", methods=["sides"])["sides"]
+    result = both(plugins, 50, generate="uniform", methods=["sides"], metrics=["side", "is_high"])["sides"]
+    assert 0 < result.values["is_high"].mean() < 1
     assert result.values["side"].categories.keys() == {"high", "low"}
 
 
@@ -182,8 +184,11 @@ def test_a_method_may_return_text(plugins):
     ("body", "line", "reason"),
     [
         ("return lambda at: np.polyfit(x, y, 1)[0] * at", 5, "polyfit"),
-        ("return lambda at, scale=2: scale * at", 2, "must have one parameter and no default"),
-        ("twice = lambda at: 2 * at\n    return lambda at: twice(at)", 2, "with `@numba.njit`"),
+        ("return lambda at, scale=2: scale * at", 5, "must have one parameter and no default"),
+        ("twice = lambda at: 2 * at\n    return lambda at: twice(at)", 2, "have `@numba.njit`"),
+        ("if y[0]: return lambda at: at\n    return lambda at: -at", 6, "the same `def` or `lambda`"),
+        ("def f(at):\n        nonlocal y\n        y = at\n        return y\n    return f", 5, "`nonlocal`"),
+        ("fit = {'slope': y[0]}\n    return lambda at: fit['slope'] * at", 2, "but no dict"),
         ("line = lambda at: slope * at\n    slope = y[0]\n    return line", 2, "first set after it"),
     ],
 )

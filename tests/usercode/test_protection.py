@@ -63,3 +63,24 @@ def test_objects_in_the_cells_of_a_table_are_copied():
     copied(frame).visits[0].append(3)
     copied(frame.visits)[0].append(3)
     assert frame.visits[0] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pd.RangeIndex(3, name="row"),
+        lambda: pd.Index([10, 30, 20]),
+        lambda: pd.Index(["a", "b", "c"], dtype=object),
+        lambda: pd.date_range("2020", periods=3),
+        lambda: pd.MultiIndex.from_product([[1], [1, 2, 3]]),
+    ],
+)
+def test_the_labels_of_a_table_are_copied(make):
+    frame = pd.DataFrame(np.eye(3), make(), make())
+    for axis in frame.axes:
+        np.asarray(axis)  # Some keep this array.
+    pd.testing.assert_frame_equal(twin := copied(frame), frame, check_index_type=True, check_column_type=True)
+    for axis in *twin.axes, copied(frame.iloc[:, 0]).index:
+        if (labels := np.asarray(axis)).flags.writeable:
+            labels[0] = labels[1]
+    assert np.array_equal(np.asarray(frame.index), make()) and np.array_equal(np.asarray(frame.columns), make())

@@ -7,8 +7,8 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Literal
 
@@ -19,7 +19,7 @@ from mcsim.core.failures import FailureReason
 from mcsim.core.keeper import die_with_parent, end_descendants
 from mcsim.core.memory import keep_freed_memory
 from mcsim.engine.workers.environment import one_blas_thread
-from mcsim.engine.workers.timeouts import Board, Timed
+from mcsim.engine.workers.timeouts import Board, BoardOpened, open_board
 from mcsim.runtime.invocations import Invocation, Watcher
 from mcsim.runtime.probes import Probe
 from mcsim.runtime.results import WorkResult, cause_of
@@ -28,7 +28,6 @@ from mcsim.runtime.work_units import WorkUnit
 from mcsim.usercode import inputs
 from mcsim.usercode.copies import use_copies
 
-_COMPILING_SECONDS = 60  # They are added to the timeout of a compiled function's first call.
 _IDLE_SECONDS = 120
 
 Spread = Literal["none", "all but one", "all"]
@@ -80,40 +79,32 @@ class _Announcer(Watcher):
     def __init__(self, unit: WorkUnit, request: Request, send: Callable[[object], None]) -> None:
         self.request, self.send = request, send
         self.allows_short_cuts = not (request.announce or request.doomed)
-        self.timeouts = unit.timed
-        self.board = None
-        if self.timeouts:
-            self.board = Board(min(self.timeouts.values()), send)
-        metrics = {metric.name: spec for metric in unit.metrics if (spec := unit.config.bound(metric).spec)}
-        self.compiled = {name for name, spec in (unit.callers | metrics).items() if spec.component.compiled}
-        self.first_invocations: dict[object, Invocation] = {}
+        self.timeouts = unit.timeouts
+        self.board: Board | None = None
 
     @property
     def is_needed(self) -> bool:
         return bool(self.request.announce or self.timeouts or self.request.doomed)
 
+    @contextmanager
+    def announcing(self) -> Iterator[None]:
+        """Keep a board if there are timeouts. At the end, say that what goes wrong next is no invocation's fault."""
+        with open_board(min(self.timeouts.values()), self.send) if self.timeouts else nullcontext() as self.board:
+            yield
+        if self.request.announce:
+            self.send(Announcement(None))
+
     def begin(self, invocation: Invocation) -> FailureReason | None:
         if self.request.announce:
             self.send(Announcement(invocation))
         if self.board:
-            timeout = self.timeouts.get((invocation.position, invocation.step), 0) * invocation.trials
-            if timeout and self.compiled and self._may_compile(invocation):
-                timeout += _COMPILING_SECONDS
-            self.board.post(invocation, timeout)
+            timeout = self.timeouts.get((invocation.position, invocation.step), 0)
+            self.board.post(invocation, timeout * invocation.trials)
         return self.request.doomed.get(invocation)
 
-    def _may_compile(self, invocation: Invocation) -> bool:
-        """Tell whether this is the first invocation of a compiled function. It begins again after each of its steps."""
-        position, _, _, metric, step = invocation
-        function = metric or (position, step)
-        return function in self.compiled and self.first_invocations.setdefault(function, invocation) == invocation
-
-    def finish(self) -> None:
-        """Tell the parent that what goes wrong from here on is no invocation's fault."""
+    def end(self) -> None:
         if self.board:
             self.board.clear()
-        if self.request.announce:
-            self.send(Announcement(None))
 
 
 def receive(pipe: IO[bytes], messages: "queue.SimpleQueue[Any]") -> None:
@@ -138,7 +129,7 @@ def serve() -> None:
     def send(message: object) -> None:
         pickle.dump(message, outgoing, protocol=5)  # From this protocol on, arrays are not copied first.
         outgoing.flush()
-        if isinstance(message, Announcement | Timed):
+        if isinstance(message, Announcement | BoardOpened):
             requests.get()
 
     def listen() -> None:
@@ -184,14 +175,11 @@ def _answer(request: Request, send: Callable[[object], None]) -> object:
             unit = request.probe.narrow(unit)
         unit = replace(unit, stop=max(min(unit.stop, request.stop or unit.stop), min(unit.start + 1, unit.stop)))
         announcer = _Announcer(unit, request, send)
-        answer: object
-        if request.probe:
-            answer = request.probe.run(unit, request.seconds, announcer)
-        else:
+        with announcer.announcing():
+            if request.probe:
+                return request.probe.run(unit, request.seconds, announcer)
             watcher = announcer if announcer.is_needed else None
-            answer = _with_inputs(unit, simulate(unit, time.perf_counter() + request.seconds, watcher))
-        announcer.finish()
-        return answer
+            return _with_inputs(unit, simulate(unit, time.perf_counter() + request.seconds, watcher))
     except (MachineError, NotCompilable) as error:
         return error
     except Exception as error:

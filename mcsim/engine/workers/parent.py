@@ -26,7 +26,7 @@ from mcsim.core.errors import MachineError, McsimError, RunError
 from mcsim.core.failures import FailureReason
 from mcsim.core.keeper import Keeper
 from mcsim.engine.workers.child import Announcement, Request, receive
-from mcsim.engine.workers.timeouts import LONGEST_TICK, Stopwatch, Timed
+from mcsim.engine.workers.timeouts import LONGEST_TICK, BoardOpened, Stopwatch
 from mcsim.runtime.invocations import Invocation
 from mcsim.runtime.results import WorkResult
 
@@ -100,7 +100,7 @@ class _Process:
             # An invocation that has killed its parent process can get this far before it dies too.
             if message is None or not self.keeper.answers():
                 return None, last, False
-            if isinstance(message, Timed):
+            if isinstance(message, BoardOpened):
                 stopwatch = Stopwatch(message)
             elif isinstance(message, Announcement):
                 last = message.invocation

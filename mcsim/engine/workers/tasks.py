@@ -42,7 +42,7 @@ def requests_for(units: list[WorkUnit], *, spread: Spread) -> list[Request]:
     timeout, and where the units name different files, each of which would be looked at after every call.
     """
     trusted = all(unit.trusted for unit in units)
-    if trusted or (len(units) >= _FEWEST_IN_BATCH and not any(unit.timed for unit in units)):
+    if trusted or (len(units) >= _FEWEST_IN_BATCH and not any(unit.timeouts for unit in units)):
         with file_cache.noting() as files:
             content = pickle.dumps(units) if trusted else portable.dumps(units)
         if trusted or files == request_for(units[0]).files:

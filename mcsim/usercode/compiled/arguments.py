@@ -49,6 +49,9 @@ class LoopArguments:
 
     def add(self, name: str, value: Any, *, per_trial: bool) -> str:
         """Add an argument, and return the expression for its value in a trial."""
+        if per_trial and _are_texts(value):  # Numba compiles anew for each width of an array of text.
+            texts = np.array(value)
+            return f"str({self._name(texts.astype(np.result_type(texts, 'U200')))}[row])"
         if isinstance(value, list) and per_trial:  # A batch holds in a list what is no number or array.
             if len(value) > 1:
                 raise ValueError("its trials must be run one by one")
@@ -79,6 +82,12 @@ class LoopArguments:
         found = f"an array of {value.dtype}" if type(value) is np.ndarray else f"a {type(value).__name__}"
         takes = "numbers, text, arrays of numbers, functions of x, and tuples or dicts of them"
         raise refusal(self._component, f"Its `{name}` holds {found}, and compiled code takes only {takes}")
+
+
+def _are_texts(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(isinstance(item, str) for item in value)
+    return type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind == "U"
 
 
 @cache

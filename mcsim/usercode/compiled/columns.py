@@ -63,7 +63,9 @@ def _columns_for(value, count):  # type: ignore[no-untyped-def]  # Numba wants t
         return _function(f"lambda value, count: ({kind!r}, {tuple(keys)!r}, ({inner}))")
     if isinstance(value, types.DictType):
         return lambda value, count: ("dict", list(value.keys()), [columns_for(item, count) for item in value.values()])
-    raise TypingError(f"It returns a value of type {value}, and may return only {RETURNABLE}")
+    raise TypingError(
+        f"It returns a value of type {value}, or a function that uses one, and may return only {RETURNABLE}"
+    )
 
 
 @overload(fill)

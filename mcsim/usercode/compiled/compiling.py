@@ -18,7 +18,7 @@ from numba.core import errors
 from mcsim.components.component import Component
 from mcsim.components.fingerprints import is_local, reached_by, version_of
 from mcsim.kernels import numba_internals
-from mcsim.usercode.compiled.closures import ClosureCompiler, opened
+from mcsim.usercode.compiled.closures import ClosureCompiler, standalone
 from mcsim.usercode.compiled.refusals import refusal
 
 _OWN_CODE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -44,15 +44,15 @@ def compiled_loop(component: Component, source: str, mentioned: dict[str, Any]) 
     for name in "trial", "loop":
         names[name].__qualname__ = f"{name}_{key}"
     names["trial"] = numba.njit(**inner)(names["trial"])
-    return _kept(numba.njit(error_model="numpy", no_cfunc_wrapper=True)(names["loop"]), function, names)
+    return _cached(numba.njit(error_model="numpy", no_cfunc_wrapper=True)(names["loop"]), function, names)
 
 
 def compiled_inner(component: Component, position: int) -> Callable[..., Any]:
     """Return the inner function of a `CompiledClosure`, which takes its argument and then the captured values."""
     function = _function_of(component)
-    inner = opened(function, position)
+    inner = standalone(function, position)
     inner.__qualname__ = f"inner_{_cache_key(component, function, str(position))}"
-    return _kept(numba.njit(error_model="numpy", boundscheck=True, no_cfunc_wrapper=True)(inner), function, {})
+    return _cached(numba.njit(error_model="numpy", boundscheck=True, no_cfunc_wrapper=True)(inner), function, {})
 
 
 def _function_of(component: Component) -> FunctionType:
@@ -62,7 +62,7 @@ def _function_of(component: Component) -> FunctionType:
     return function
 
 
-def _kept(dispatcher: Any, function: FunctionType, names: dict[str, Any]) -> Callable[..., Any]:
+def _cached(dispatcher: Any, function: FunctionType, names: dict[str, Any]) -> Callable[..., Any]:
     """Have Numba keep on disk what it compiles of a user's `function`. The dispatcher's globals are the `names`."""
     numba_internals.keep_on_disk(dispatcher, _cache_folder())
     numba_internals.around_compiling(dispatcher, lambda: _compiling(function, names))

@@ -8,16 +8,15 @@ from mcsim.core.errors import Location, NotCompilable
 from mcsim.core.tracebacks import shown_path
 
 _RAISED_FROM = r"Raised from (.+) \((\d+)\)"  # Numba gives the place of an unsupported statement in this form.
+ONLY_ONE = "which must be the same `def` or `lambda` in every trial"
 _REWORDED = {
     "may escape|returns a value of type type.CPUDispatcher": (
-        "An inner function can only be called, or be defined once and returned. Any other must stand outside, with "
-        "`@numba.njit`"
+        f"An inner function may be called, or returned. One that is returned, {ONLY_ONE}, can call only functions that "
+        "stand outside and have `@numba.njit`"
     ),
     "cannot be determined, operation|Undecided type": "Numba cannot tell the type of a value, as happens after `:=`",
     "cell variable": "An inner function uses a variable that is first set after it",
-    "unify return type.*CompiledClosure": (
-        "It returns functions that use variables of different types. Let it return one, with the `if` inside"
-    ),
+    "type pyobject.*closures.py": "The function that it returns may use numbers, text, arrays and tuples, but no dict",
 }
 """These are the reasons that are given in place of Numba's, under a pattern that finds those."""
 
@@ -39,7 +38,7 @@ def numbas_reason(error: Exception) -> tuple[str, Location | None]:
         if re.search(said, text, re.DOTALL):
             return reason, where
     if found := re.search(r"It returns a (value of type|function,) .*", text):
-        return found[0], None
+        return found[0], where
     if found := re.search(r"Untyped global name '(\w+)'", text):
         return f"Numba cannot use `{found[1]}`. A function of your own needs `@numba.njit`", where
     if found := re.search(r">>> (.*)", text):

@@ -56,7 +56,7 @@ def trials() -> None:
         row(count, f"{total:,}", ran.seconds, memory, total / ran.running, *summarised)
 
 
-_TWO_METHODS = """
+_PLAIN_FUNCTIONS = """
 import mcsim
 
 @mcsim.generator
@@ -70,25 +70,41 @@ def average(data):
 @mcsim.method
 def midrange(data):
     return (data.min() + data.max()) / 2
+
+@mcsim.method
+def shrunken(data, *, by: float):
+    return by * data.mean()
 """
 
 
 def cells() -> None:
-    """Grids of cells with n = 20 and 20 trials: kNN with three methods, and a user's generator with two."""
+    """Grids of cells with n about 20 and 20 trials, with built-ins and with a user's generator and two methods."""
     table("Study", "Cells", "`run`, s", "Files", "Again, s")
-    Path("own.py").write_text(_TWO_METHODS)
+    Path("own.py").write_text(_PLAIN_FUNCTIONS)
+    knn = knn_study([]) | {"n": 20, "signal": "sin(a * x)"}
     generate = {"type": "normal", "mean": "a", "sd": "sigma2"}
     own = {"task": "custom", "generate": generate, "truth": "a", "methods": ["average", "midrange"]}
-    for name, study, keys in [
-        ("kNN", knn_study([]) | {"n": 20, "signal": "sin(a * x)"}, {}),
-        ("Plain functions", own, {"plugins": ["own.py"]}),
+    knn_by_n = {key: value for key, value in knn.items() if key != "n"}
+    by_method = own | {"generate": generate | {"sd": 1}, "methods": ["average", {"type": "shrunken", "by": "sigma2"}]}
+    regression = {key: knn[key] for key in ("n", "signal", "noise")} | {"task": "regression", "methods": ["mallows"]}
+
+    def grid(levels: int, variances: int, **others: object) -> dict[str, object]:
+        return {"a": {"from": 1, "to": levels}, "sigma2": {"from": 0.1, "to": 2, "count": variances}, **others}
+
+    for name, study, count, factors in [
+        ("kNN", knn, 1000, grid(100, 10)),
+        ("kNN", knn, 10_000, grid(100, 100)),
+        ("kNN, with n as a third factor", knn_by_n, 10_000, grid(25, 20, n={"from": 10, "to": 29})),
+        ("Plain functions", own, 1000, grid(100, 10)),
+        ("Plain functions", own, 10_000, grid(100, 100)),
+        ("Plain functions, with a factor of one method", by_method, 10_000, grid(100, 100)),
+        ("Regressograms", regression, 1000, grid(100, 10)),
     ]:
-        for count in 10, 100:
-            grid = {"a": {"from": 1, "to": 100}, "sigma2": {"from": 0.1, "to": 2, "count": count}}
-            path = scenario_file(study | {"grid": grid}, 20, **keys)
-            seconds = min(fresh_run(path).seconds for _ in range(REPEATS))
-            files = sum(file.is_file() for file in Path("store.zarr").rglob("*"))
-            row(name, f"{100 * count:,}", seconds, files, command("run", path, "--out", "store.zarr").seconds)
+        keys = {"plugins": ["own.py"]} if study["task"] == "custom" else {}
+        path = scenario_file(study | {"grid": factors}, 20, **keys)
+        seconds = min(fresh_run(path).seconds for _ in range(REPEATS))
+        files = sum(file.is_file() for file in Path("store.zarr").rglob("*"))
+        row(name, f"{count:,}", seconds, files, command("run", path, "--out", "store.zarr").seconds)
 
 
 def sizes() -> None:

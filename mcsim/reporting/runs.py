@@ -82,7 +82,7 @@ class _CommandReporter(Reporter):
         super().update(share)
 
     def idle(self) -> None:
-        if module := next(self._later, None):
+        for module in self._later:
             import_module(module)
 
     def close(self) -> None:

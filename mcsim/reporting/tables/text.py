@@ -3,7 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from rich.cells import cell_len, chop_cells
 
@@ -92,4 +92,9 @@ def _lines(table: Table, stubs: list[int], columns: list[list[list[str]]], width
 
 def _row(cells: Sequence[Sequence[str]], widths: Sequence[int]) -> Iterator[str]:
     for parts in itertools.zip_longest(*cells, fillvalue=""):
-        yield "".join(part + " " * (width - cell_len(part)) for part, width in zip(parts, widths, strict=True))
+        yield "".join(map(_padded, parts, widths))
+
+
+@lru_cache(maxsize=4096)
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - cell_len(text))

@@ -141,7 +141,6 @@ class Session:
         for study in studies:
             with study.plugins.active():  # Exact metrics are worked out here.
                 allocate(study, self._studies[study.name])
-        # A metric that a method returns only in some trials is learnt late, and then the first ones lack it.
         may_lack = True
         while True:
             for study in studies:
@@ -152,10 +151,15 @@ class Session:
             if not (backlog := Backlog(groups, self._record)).total:
                 break
             self._note_state(studies)
+            may_lack = any(map(self._may_learn_late, studies))
             self._compute(backlog, groups)
-            may_lack = backlog.share < 1 or any(study.open_metrics for study in studies)
+            may_lack |= backlog.share < 1
         self._verifier.finish([study for study in studies if not study.provisional], self._idle)
         self._note_state(studies)
+
+    def _may_learn_late(self, study: Study) -> bool:
+        """Tell whether new trials may return a metric that the trials which are stored already then lack."""
+        return study.open_metrics and any(held.extent for held in self._studies[study.name].held.values())
 
     def _idle(self) -> None:
         self._interrupts.check()

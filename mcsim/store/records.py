@@ -86,9 +86,11 @@ class Record:
         self.failures[cause.kind] = Failure(cause, trials)
 
     def dumps(self) -> str:
-        ordered = sorted(self.failures.values(), key=lambda failure: failure.trials.start)
-        failures = [{**vars(failure.cause), "trials": failure.trials.bounds} for failure in ordered]
-        return _ENCODER.encode({key: value for key, value in {**vars(self), "failures": failures}.items() if value})
+        fields = {key: value for key, value in vars(self).items() if value}
+        if self.failures:
+            ordered = sorted(self.failures.values(), key=lambda failure: failure.trials.start)
+            fields["failures"] = [{**vars(failure.cause), "trials": failure.trials.bounds} for failure in ordered]
+        return _ENCODER.encode(fields)
 
     @classmethod
     def loads(cls, text: str) -> Self:

@@ -45,13 +45,13 @@ class _Group:
     """A group has the results that share their `forms`, as rows of `numbers` end to end.
 
     A row has the trial's number, the result and the truth. Each of the `tests` is a rule, with the places in a row of
-    the numbers that it is about.
+    the one or two numbers that it is about.
     """
 
     def __init__(self, forms: tuple[Form, Form], width: int) -> None:
         self.forms, self.width = forms, width
         self.numbers = array("d")
-        self.tests: list[tuple[Callable[..., Any], list[int]]] = []
+        self.tests: list[tuple[Callable[..., Any], int, int | None]] = []
 
     def batch(self, rows: Floats) -> tuple[CustomBlock, Any]:
         """Return a block with the truths in these rows, and their results as a batch."""
@@ -68,9 +68,11 @@ class _Group:
                 columns = [values[key] for key in rule.keys]
                 if not any(labelled(column).categories for column in columns):
                     places = np.concatenate(side_by_side(*columns)).T.tolist()
-                    self.tests += [(rule.is_broken, list(map(int, each))) for each in places]
+                    self.tests += [
+                        (rule.is_broken, int(each[0]), int(each[1]) if each[1:] else None) for each in places
+                    ]
         except (ValueError, InputError):  # It cannot be scored, or a rule is about a missing number.
-            self.tests = [(lambda: True, [])]
+            self.tests = [(lambda _: True, 0, None)]
 
 
 class PlainResults:
@@ -103,8 +105,8 @@ class PlainResults:
             if self._score:
                 group.find_tests(self._task, self._score)
             return False
-        for is_broken, places in group.tests:
-            if is_broken(*map(float, map(row.__getitem__, places))):
+        for is_broken, first, second in group.tests:
+            if is_broken(float(row[first])) if second is None else is_broken(float(row[first]), float(row[second])):
                 return False
         group.numbers.fromlist(row)
         return True

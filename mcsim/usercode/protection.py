@@ -95,7 +95,8 @@ def _copied_table(table: Any) -> Any:
         return _unpickled(table)
     twin = table.copy()
     twin.index = _copied_labels(table.index)
-    if table.ndim == 2:
+    # Nothing can write to Arrow's text, and new columns take long to look up.
+    if table.ndim == 2 and not (table.columns.dtype.name == "str" and table.columns.dtype.storage == "pyarrow"):
         twin.columns = _copied_labels(table.columns)
     return twin
 

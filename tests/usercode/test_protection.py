@@ -71,6 +71,7 @@ def test_objects_in_the_cells_of_a_table_are_copied():
         lambda: pd.RangeIndex(3, name="row"),
         lambda: pd.Index([10, 30, 20]),
         lambda: pd.Index(["a", "b", "c"], dtype=object),
+        lambda: pd.Index(["a", "b", "c"]),
         lambda: pd.date_range("2020", periods=3),
         lambda: pd.MultiIndex.from_product([[1], [1, 2, 3]]),
     ],

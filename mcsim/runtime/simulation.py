@@ -3,10 +3,10 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -29,8 +29,6 @@ from mcsim.tasks.base import Block, Task
 from mcsim.tasks.custom import Custom
 from mcsim.usercode.calls import staying_home
 
-T = TypeVar("T")
-
 _LONGEST_SPAN, _SPAN_SECONDS = 2048, 0.004  # The data of a longer span would leave the cache.
 _FIRST_STAGE = 32  # Trials
 _QUICK_SECONDS = 0.001  # For a trial. Seeding costs a slower one about 2% at most.
@@ -43,41 +41,12 @@ def simulate(unit: WorkUnit, deadline: float = np.inf, watcher: Watcher | None =
     """
     while True:
         with suppress(MustRepeat):
-            return _Simulation(unit, watcher).run(deadline)
+            return Simulation(unit, watcher).run(deadline)
 
 
-def simulate_batch(units: list[WorkUnit], seconds: float) -> list[WorkResult]:
-    """Run some work units in order: at least one, and all that are begun within `seconds`.
-
-    Small ones of users' code would end before their own short cuts begin (see `_run_stages`). So if the first proves
-    quick, the others take them together, and begin again together.
-    """
-    if not all(unit.may_repeat and not unit.config.prepares_with_users_code for unit in units):
-        return run_in_time(simulate, units, seconds)
-    deadline = time.perf_counter() + seconds
-    first, others = simulate(units[0], deadline), units[1:]
-    if not others or (left := deadline - time.perf_counter()) <= 0:
-        return [first]
-    if first.seconds > _QUICK_SECONDS * (first.stop - first.start):
-        return [first, *run_in_time(simulate, others, left)]
-    while True:
-        with suppress(MustRepeat), borrowed_global_state(), unseeded(), staying_home():
-            return [first, *run_in_time(_simulate_within_short_cuts, others, left)]
-
-
-def _simulate_within_short_cuts(unit: WorkUnit, deadline: float) -> WorkResult:
-    return _Simulation(unit, None, within_short_cuts=True).run(deadline)
-
-
-def run_in_time(run: Callable[[T, float], WorkResult], jobs: Iterable[T], seconds: float) -> list[WorkResult]:
-    """Call `run` with each job and the deadline, `seconds` from now, until that has passed. The first always runs."""
-    deadline = time.perf_counter() + seconds
-    results = []
-    for job in jobs:
-        results.append(run(job, deadline))
-        if time.perf_counter() > deadline:
-            break
-    return results
+def are_quick(trials: int, seconds: float) -> bool:
+    """Tell whether trials that took so long are worth the short cuts."""
+    return seconds < _QUICK_SECONDS * trials
 
 
 _tasks: OrderedDict[str, Task] = OrderedDict()
@@ -94,7 +63,7 @@ def prepared(config: CellConfig) -> Task:
     return task
 
 
-class _Simulation:
+class Simulation:
     """A simulation is one work unit as it runs, with its results so far."""
 
     def __init__(self, unit: WorkUnit, watcher: Watcher | None, *, within_short_cuts: bool = False) -> None:
@@ -165,7 +134,7 @@ class _Simulation:
                         break
                 else:
                     return stop
-            quick = clock() - began < _QUICK_SECONDS * (stop - start)
+            quick = are_quick(stop - start, clock() - began)
             length *= 8
 
     def _progress(self) -> Iterator[int]:

@@ -18,8 +18,9 @@ import mcsim
 from mcsim.core import global_generators
 from mcsim.core.labelled import labelled
 from mcsim.runtime import simulation
+from mcsim.runtime.batches import simulate_batch
 from mcsim.runtime.invocations import Watcher
-from mcsim.runtime.simulation import simulate, simulate_batch
+from mcsim.runtime.simulation import simulate
 from mcsim.runtime.work_units import WorkUnit
 from mcsim.usercode import inputs
 

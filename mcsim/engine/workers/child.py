@@ -20,10 +20,11 @@ from mcsim.core.keeper import die_with_parent, end_descendants
 from mcsim.core.memory import keep_freed_memory
 from mcsim.engine.workers.environment import one_blas_thread
 from mcsim.engine.workers.timeouts import Board, BoardOpened, open_board
+from mcsim.runtime.batches import simulate_batch
 from mcsim.runtime.invocations import Invocation, Watcher
 from mcsim.runtime.probes import Probe
 from mcsim.runtime.results import WorkResult, cause_of
-from mcsim.runtime.simulation import simulate, simulate_batch
+from mcsim.runtime.simulation import simulate
 from mcsim.runtime.work_units import WorkUnit
 from mcsim.usercode import inputs
 from mcsim.usercode.copies import use_copies

@@ -20,8 +20,9 @@ from mcsim.engine.checks.findings import Examination, Report
 from mcsim.engine.workers import deaths, parent, shipping
 from mcsim.engine.workers.child import Request, Spread
 from mcsim.engine.workers.environment import one_blas_thread, required_versions
+from mcsim.runtime.batches import run_in_time, simulate_batch
 from mcsim.runtime.results import WorkResult
-from mcsim.runtime.simulation import run_in_time, simulate, simulate_batch
+from mcsim.runtime.simulation import simulate
 from mcsim.runtime.work_units import WorkUnit
 from mcsim.usercode import portable
 

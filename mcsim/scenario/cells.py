@@ -63,6 +63,7 @@ class CellReader:
         self._metric_names = [metric.name for metric in self.metrics]
         self._linking = {name for name, levels in self.factors.items() if any(len(c.variables) > 1 for c in levels)}
         self._sound_sizes: set[Node] = set()
+        self._sound_data: set[str] = set()
         self._parts: dict[Hashable, dict[tuple[str, ...], dict[Hashable, Any]]] = {}
 
     def cell(self, choices: Choices) -> Cell:
@@ -199,6 +200,10 @@ class CellReader:
     def _prepare(self, config: CellConfig) -> Task:
         """Prepare the task, which finds the mistakes that need the cell's data: a signal that is not finite, say."""
         task = prepared(config)
+        if config.key not in self._sound_data:
+            with config.spec.located():
+                task.check_data()
+            self._sound_data.add(config.key)
         if (models := _models(task)) > MAX_MODELS:
             problem = f"the family has {models:,} members, and may have {MAX_MODELS:,}. Thin it out"
             raise InputError(problem, config.spec.places.get("family", config.spec.where))

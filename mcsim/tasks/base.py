@@ -181,6 +181,10 @@ class Task(ABC):
         """Return the `resources` as that method or metric sees them."""
         return self.resources
 
+    def check_data(self) -> None:
+        """Refuse data that it takes long to find unfit. Unlike `__init__`, this runs only as the scenario is read."""
+        return
+
     def check(self, method: Spec, metrics: Collection[str]) -> None:
         """Refuse a method that makes no sense in this cell, or for these metrics."""
         method.require(self.handed | {"rng"})

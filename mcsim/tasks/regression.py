@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -52,16 +53,20 @@ class Regression(Supervised):
     ) -> None:
         super().__init__(seeds, n, signal, design)
         self.noise, self._noise_name = build_noise(noise, self.resources), noise.component.name
-        self._norm, self._centre = 1.0, 0.0
+        self._norm = 1.0
         self._check_noise(noise)
         if isinstance(law := self.noise, Noise) and not noise.trusted:  # Its scale is a user's signal.
             self.noise = replace(law, sd=on_a_copy(law.sd), variance=law.variance and on_a_copy(law.variance))
             require_pointwise(self.noise.scale, self.design.probes, "noise")
-        if normalize or self.design.dimension == 1:  # On the line it is quick, and refuses what has no integral.
-            mean_square = self.integrals(self._moments)[2, 0]
-            self._norm = norm_of(mean_square) if normalize else 1.0
-        self._centre = float(self._moments(self.design.probes)[1].mean())
+        if normalize:
+            self._norm = norm_of(self.integrals(partial(self._moments, centre=0))[2, 0])
+        self._centre = float(self._moments(self.design.probes, 0)[1].mean())
         self.build_family(family, self.resources, "regressogram")
+
+    def check_data(self) -> None:
+        """Refuse a signal or a variance that has no integral. Beyond the line that would take too long."""
+        if self.design.dimension == 1 and self._norm == 1:  # Normalizing has integrated them.
+            self.integrals(partial(self._moments, centre=0))
 
     def _check_noise(self, spec: Spec) -> None:
         if isinstance(self.noise, Noise):
@@ -88,16 +93,16 @@ class Regression(Supervised):
         declared = self.noise.covariance(x)
         return np.broadcast_to(0.0 if declared is None else declared, len(x))
 
-    def _moments(self, x: Floats) -> Floats:
+    def _moments(self, x: Floats, centre: float) -> Floats:
         require_moderate(s := self.truth(x), x, "signal")
-        s = s - self._centre
+        s = s - centre
         return np.array([np.ones_like(s), s, s**2, self._variance(x)])
 
     def build_population(self) -> RegressionPopulation:
-        partitions, (_, s, _, variances) = self.family.models, self._moments(self.design.probes)
+        partitions, (_, s, _, variances) = self.family.models, self._moments(self.design.probes, self._centre)
         error = float(np.spacing(abs(self._centre)))  # Under a large offset, s less its centre is only this exact.
         rounding = [0, error, error * (2 * np.abs(s).max() + error), 0]
-        integrals = self.integrals(self._moments, partitions, rounding)
+        integrals = self.integrals(partial(self._moments, centre=self._centre), partitions, rounding)
         return RegressionPopulation(partitions, self.n, integrals, self._centre, float(variances.max()))
 
     def check(self, method: Spec, metrics: Collection[str]) -> None:

@@ -1,18 +1,23 @@
 """A compiled function gives the trials of the plain one, fails one trial at a time, and is compiled once."""
 
 import os
+import pickle
 import subprocess
 import sys
 
 import numba
 import numpy as np
 import pytest
+from numba.core.event import install_recorder
 
 import mcsim
 from mcsim.core.errors import InputError
 from mcsim.core.labelled import labelled
 from mcsim.designs.dry_run import DryRunReport
+from mcsim.engine.workers.tasks import request_for
 from mcsim.reporting.runs import _dry_run_text
+from mcsim.runtime.simulation import simulate
+from mcsim.runtime.work_units import WorkUnit
 
 from support.commands import invoke
 from support.own_code import error_of, first_cell, results, scenario, write
@@ -292,6 +297,15 @@ def test_machine_code_is_kept_on_disk_until_its_definition_changes(tmp_path):
     said = [subprocess.check_output([sys.executable, path, scale], env=env, text=True).strip() for scale in "223"]
     assert said == ["2.0 True", "2.0 False", "3.0 True"]
     assert (tmp_path / "mcsim").stat().st_mode & 0o077 == 0
+
+
+def test_a_process_loads_a_plugins_machine_code_once_for_all_work_units(plugins):
+    study, cell = first_cell(scenario(5, [plugins[True]], generate="uniform", methods=["sides"]))
+    request = request_for(WorkUnit(cell.config, tuple(cell.methods.values()), study.metrics, 0, 5, study.open_metrics))
+    simulate(pickle.loads(request.unit))
+    with install_recorder("numba:compiler_lock") as loading:
+        (result,) = simulate(pickle.loads(request.unit)).results
+    assert not loading.buffer and np.isfinite(result.values["estimate"]).all()
 
 
 def test_a_helper_that_was_compiled_before_a_value_changed_gives_the_new_value(tmp_path, monkeypatch):

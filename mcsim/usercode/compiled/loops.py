@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -142,5 +141,15 @@ class TrialLoop:
         return lambda points: self._call(self._inner[position], points, *captured)
 
 
-loop_of = cache(TrialLoop)
-"""This returns a component's trial loop, of which a process makes one."""
+_loops: dict[tuple[object, ...], TrialLoop] = {}
+
+
+def loop_of(component: Component) -> TrialLoop:
+    """Return a component's trial loop, of which a process makes one, since it can never unload machine code.
+
+    Each work unit brings a component of its own, so they are matched by their function and its version.
+    """
+    key = component.function, component.title, component.version
+    if key not in _loops:
+        _loops[key] = TrialLoop(component)
+    return _loops[key]

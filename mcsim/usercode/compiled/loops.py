@@ -149,7 +149,7 @@ def loop_of(component: Component) -> TrialLoop:
 
     Each work unit brings a component of its own, so they are matched by their function and its version.
     """
-    key = component.function, component.title, component.version
+    key = id(component.function), component.title, component.version
     if key not in _loops:
         _loops[key] = TrialLoop(component)
     return _loops[key]

@@ -184,7 +184,7 @@ class Simulation:
         if self.task.draws_spans:
             return all(part.compiled or not part.batched for part in components)
         is_plain = isinstance(self.task, Custom) and not any(part.component.batched for part in drawing.walk())
-        are_compiled = all(part.compiled and part.kind != "step" for part in components)
+        are_compiled = bool(components) and all(part.compiled and part.kind != "step" for part in components)
         return is_plain and are_compiled and self.invoker.allows_short_cuts
 
     def _spans(self) -> Iterator[tuple[Block | None, range]]:

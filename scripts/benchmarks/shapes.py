@@ -30,7 +30,8 @@ def outputs() -> None:
     ]:
         count = max(int(trials * SCALE), 2)
         runs = [_measure(method, size, count) for _ in range(REPEATS)]
-        collecting, writing = (1e6 * min(seconds) / count for seconds in zip(*runs, strict=True))
+        drawing, computing, writing = (1e6 * min(seconds) / count for seconds in zip(*runs, strict=True))
+        collecting = computing - drawing
         totals.append(collecting + writing)
         row(name, count, collecting, writing, totals[-1], totals[-1] - totals[0])
 
@@ -51,13 +52,13 @@ def _keys(data):
     return {f"key{number}": value for number, value in enumerate(data.tolist())}
 
 
-def _measure(method, size: int, trials: int) -> tuple[float, float]:
-    """Return the seconds to compute these trials beyond those of drawing them, and the seconds to store them."""
+def _measure(method, size: int, trials: int) -> tuple[float, float, float]:
+    """Return the seconds to draw these trials alone, to compute them whole, and to store them."""
     source = {"task": "custom", "generate": {"type": _draw, "size": size}, "methods": {"m": method}}
     (study,) = read_scenario({"trials": trials, "studies": {"s": source}}).studies
     (cell,) = study.cells
     shutil.rmtree("store.zarr", ignore_errors=True)
-    collecting = writing = 0.0
+    drawing = computing = writing = 0.0
     with StoreWriter.opened(StoreLocation("store.zarr")) as store:
         stored = store.study("s", "custom", [])
         allocate(study, stored)
@@ -65,7 +66,7 @@ def _measure(method, size: int, trials: int) -> tuple[float, float]:
         store.flush()
         for start in range(0, trials, _UNIT):
             part = TrialSet.span(start, min(start + _UNIT, trials))
-            drawing = simulate(work_unit(study, cell.config, [], part)).seconds
+            drawing += simulate(work_unit(study, cell.config, [], part)).seconds
             unit = work_unit(study, cell.config, cell.methods.values(), part)
             began = time.perf_counter()
             result = simulate(unit)
@@ -74,6 +75,6 @@ def _measure(method, size: int, trials: int) -> tuple[float, float]:
             store.spill()
             if part.stop == trials:
                 store.flush()
-            collecting += computed - began - drawing
+            computing += computed - began
             writing += time.perf_counter() - computed
-    return collecting, writing
+    return drawing, computing, writing

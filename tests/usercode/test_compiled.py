@@ -1,9 +1,11 @@
 """A compiled function gives the trials of the plain one, fails one trial at a time, and is compiled once."""
 
+import gc
 import os
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import numba
 import numpy as np
@@ -79,6 +81,15 @@ PLUGIN = """
 
     @mcsim.metric(compiled=COMPILED)
     def spread(result): return result["estimate"].max()
+
+    @mcsim.generator(compiled=COMPILED)
+    def long(rng): return rng.random(1000)
+
+    @mcsim.method(compiled=COMPILED)
+    def picky(data):
+        if data[0] < 0.05:
+            raise mcsim.Failed("too small")
+        return data[1]
 
     BUFFER = np.empty(3)
 
@@ -217,6 +228,19 @@ def test_a_method_that_often_raises_keeps_its_other_trials_and_their_metrics(plu
     raised = next(trials for cause, trials in result.failures.values() if "no fit" in cause.error)
     assert len(raised) == pytest.approx(300 * share, abs=4 * np.sqrt(300 * share * (1 - share)))
     assert len(result.failures) == (2 if share < 1 else 1)
+
+
+def test_an_exception_does_not_keep_the_data_of_its_neighbours_in_memory(plugins):
+    source = scenario(3000, [plugins[True]], generate="long", methods=["picky"])
+    results(source)
+    tracemalloc.start()
+    try:
+        assert 100 < len(failed(results(source)["picky"])) < 200
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 3000 * 8000 / 10
 
 
 def test_a_plain_generators_trials_are_stacked_for_compiled_methods_whatever_their_form(plugins):

@@ -4,6 +4,7 @@ import ctypes
 from collections import namedtuple
 from collections.abc import Callable, Mapping
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,17 +27,23 @@ class LoopArguments:
 
     The loop takes `values` as its parameters `value0`, `value1` and so on. `seeding` is the code that seeds each `rng`
     before a trial, and `names` has the named tuples and callbacks that the code mentions. The callbacks stand for the
-    `functions` among the arguments.
+    `functions` among the arguments. The arrays among the values are valid only as long as this object lives.
     """
 
     def __init__(self, component: Component) -> None:
         self._component = component
         self.values: list[Any] = []
+        self._arrays: list[Any] = []
         self.names: dict[str, Any] = {}
         self.functions: list[Callable[[Any], Any]] = []
         self.seeding = ""
 
     def _name(self, value: Any) -> str:
+        if type(value) is np.ndarray:
+            # After an exception Numba never lets go of an argument, so it gets a view that keeps no memory alive.
+            self._arrays.append(value)
+            value = np.asarray(base := SimpleNamespace(__array_interface__=value.__array_interface__))
+            vars(base).clear()
         self.values.append(value)
         return f"value{len(self.values) - 1}"
 

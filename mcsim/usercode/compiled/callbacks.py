@@ -1,5 +1,6 @@
 """A compiled function may be handed a Python function of x, such as an estimate or the truth, and calls back to it."""
 
+import copy
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -15,7 +16,7 @@ handed: list[Callable[[Any], Any]] = []
 
 
 def _call(position: int, points: Any) -> Floats:
-    values = np.array(handed[position](points), dtype=float)
+    values = np.array(handed[position](copy.copy(points)), dtype=float)
     if values.ndim != 1:
         raise ValueError(f"a function that compiled code calls must return a vector, not the shape {values.shape}")
     return values

@@ -118,7 +118,12 @@ def stacked(trials: Any) -> Any:
     for trial, leaves in zip(trials, columns, strict=True):
         map_leaves(leaves.append, trial)
     rows = zip(*columns, strict=True)
-    return map_leaves(lambda leaf: np.array(next(rows)) if _is_plain(leaf) else list(next(rows)), trials[0])
+    return map_leaves(lambda leaf: _joined(next(rows)) if _is_plain(leaf) else list(next(rows)), trials[0])
+
+
+def _joined(rows: tuple[Any, ...]) -> Any:
+    """Return numbers or arrays as one array, with their masks if they have any."""
+    return np.ma.stack(rows) if any(hasattr(row, "mask") for row in rows) else np.array(rows)
 
 
 def _column(leaf: Any, trials: int) -> Any:

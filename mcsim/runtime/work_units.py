@@ -40,13 +40,17 @@ class WorkUnit:
         return list({step.key: step for step in steps}.values())
 
     @property
+    def callers(self) -> dict[tuple[int, int], Spec]:
+        """Return its methods and steps, each under the `position` and `step` of its invocations."""
+        methods = {(position, NO_STEP): spec for position, spec in enumerate(self.methods)}
+        return methods | {(DATA, position): spec for position, spec in enumerate(self.steps)}
+
+    @property
     def timeouts(self) -> dict[tuple[int, int], float]:
-        """Return the `timeout` of the methods and steps that have one, by their invocations' `position` and `step`."""
-        callers = {(position, NO_STEP): spec for position, spec in enumerate(self.methods)}
-        callers |= {(DATA, position): spec for position, spec in enumerate(self.steps)}
+        """Return the `timeout` of each of the `callers` that has one."""
         return {
             caller: spec.arguments["timeout"]
-            for caller, spec in callers.items()
+            for caller, spec in self.callers.items()
             if "timeout" not in spec.component.parameters and spec.arguments.get("timeout")
         }
 

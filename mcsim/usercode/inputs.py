@@ -159,12 +159,20 @@ def library_versions() -> dict[str, str]:
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     global has_moved
-    if event == "open" and not _hashing:
+    if event == "open" and not _hashing and not _is_for_numba(arguments[0]):
         note_file(arguments[0], is_written=bool(arguments[2] & (os.O_WRONLY | os.O_CREAT)))
     elif event == "os.rename":
         note_file(arguments[1], is_written=True)
     elif event == "os.chdir":
         has_moved = True
+
+
+def _is_for_numba(file: object) -> bool:
+    """Tell whether a module's source is being opened by Numba's compiler, which reads it only to quote its lines."""
+    if not (isinstance(file, str) and file.endswith(".py")):
+        return False
+    callers = islice(traceback.walk_stack(sys._getframe(2)), 8)
+    return any(frame.f_globals.get("__name__", "").startswith("numba.") for frame, _ in callers)
 
 
 def note_file(file: object, *, is_written: bool) -> None:

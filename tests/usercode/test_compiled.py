@@ -332,6 +332,44 @@ def test_a_process_loads_a_plugins_machine_code_once_for_all_work_units(plugins)
     assert not loading.buffer and np.isfinite(result.values["estimate"]).all()
 
 
+def test_a_slow_trial_times_out_alone_and_a_new_constant_is_no_change(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    own = """
+        @mcsim.generator
+        def flat(rng): return rng.random(2)
+        @mcsim.method(compiled=True)
+        def stuck(data):
+            total = (data * 2).sum()
+            while data[0] > 0.998 and total < 9:
+                total = np.sin(total)
+            return total
+        @mcsim.method
+        def first(data): return data[0]
+    """
+    text = """
+        plugins: [own.py]
+        studies: {s: {task: custom, generate: flat, methods: [{type: stuck, timeout: 2}, first]}}
+    """
+    write(tmp_path, {"own.py": own, "stuck.yaml": text})
+    arguments = "run", tmp_path / "stuck.yaml", "--out", tmp_path / "store.zarr", "--trials"
+    assert invoke(*arguments, 600).exit_code == 0
+    with (tmp_path / "own.py").open("a") as plugin:
+        plugin.write("\nCOLOUR = 1\n")
+    assert invoke(*arguments, 601).exit_code == 0
+    estimates = mcsim.load(tmp_path / "store.zarr")["s"]["estimate"]
+    hanging = estimates.sel(estimator="first").values > 0.998
+    assert hanging.any()
+    np.testing.assert_array_equal(np.isnan(estimates.sel(estimator="stuck")), hanging)
+
+
+def test_masked_data_are_refused_and_not_unmasked(plugins):
+    def masked(rng):
+        return np.ma.masked_less(rng.random(3), 0.5)
+
+    with pytest.raises(InputError, match="holds a MaskedArray"):
+        results(scenario(5, [plugins[True]], generate=masked, methods=["third"]))
+
+
 def test_a_helper_that_was_compiled_before_a_value_changed_gives_the_new_value(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     scale = 2.0

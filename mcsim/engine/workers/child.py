@@ -81,6 +81,8 @@ class _Announcer(Watcher):
         self.request, self.send = request, send
         self.allows_short_cuts = not (request.announce or request.doomed)
         self.timeouts = unit.timeouts
+        metrics = {metric.name: spec for metric in unit.metrics if (spec := unit.config.bound(metric).spec)}
+        self.compiled = {name for name, spec in (unit.callers | metrics).items() if spec.component.compiled}
         self.board: Board | None = None
 
     @property
@@ -99,8 +101,10 @@ class _Announcer(Watcher):
         if self.request.announce:
             self.send(Announcement(invocation))
         if self.board:
-            timeout = self.timeouts.get((invocation.position, invocation.step), 0)
-            self.board.post(invocation, timeout * invocation.trials)
+            caller = invocation.position, invocation.step
+            # Any one trial of a compiled loop may be the slow one. If the loop times out, they are run one by one.
+            trials = 1 if (invocation.metric or caller) in self.compiled else invocation.trials
+            self.board.post(invocation, self.timeouts.get(caller, 0) * trials)
         return self.request.doomed.get(invocation)
 
     def end(self) -> None:

@@ -111,7 +111,10 @@ class TrialLoop:
         try:
             return compiled(*arguments)
         except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
-            raise refusal(self._component, *numbas_reason(error)) from None
+            reason, where = numbas_reason(error)
+            if any(getattr(loop, "signatures", ()) for loop in self._loops.values()) and not self._inner:
+                reason += ". It did compile for other trials, whose arguments had other types"
+            raise refusal(self._component, reason, where) from None
 
     def _loop(self, arguments: LoopArguments, expressions: str) -> Callable[..., Any]:
         parameters = ", ".join(f"value{position}" for position in range(len(arguments.values)))

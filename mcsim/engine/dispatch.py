@@ -5,7 +5,7 @@ import pickle
 import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, InvalidStateError, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
@@ -68,7 +68,6 @@ class Dispatcher:
     def __init__(self, connection: Connection, patience: float, reporter: Reporter) -> None:
         self._connection, self._client = connection, connection.client
         self._patience, self._reporter = patience, reporter
-        self._executor = self._client.get_executor(pure=False)
         self._run = uuid.uuid4().hex
         self._tidier: Tidier | None = None
         self._sender = Sender(self._client, self._run)
@@ -130,9 +129,7 @@ class Dispatcher:
         self._check_scheduler()
         self._arrange_tidying()
         self._sender.offer(examination.files)
-        future: Future[Report] = self._executor.submit(
-            work_on_check, pickle.dumps(examination), required_versions(), self._run
-        )
+        future: Future[Report] = self._launch(work_on_check, pickle.dumps(examination), required_versions(), self._run)
         return future
 
     def await_report(self, future: "Future[Report]", examination: Examination, tick: Callable[[], None]) -> Report:
@@ -167,6 +164,25 @@ class Dispatcher:
 
         return asyncio.run_coroutine_threadsafe(ask(), self._client.loop.asyncio_loop)  # type: ignore[union-attr,unused-ignore]
 
+    def _launch(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
+        """Start a Dask task, and return the future of its result.
+
+        Dask's own executor would never complete that if the result is lost with its worker, and the next try fails.
+        """
+        task = self._client.submit(function, *arguments, pure=False)
+        future: Future[Any] = Future()
+        future.add_done_callback(lambda _: task.release())  # That ends the gathering, which is noisy if cancelled.
+
+        async def follow() -> None:
+            with suppress(InvalidStateError):  # The future has been cancelled.
+                try:
+                    future.set_result(await self._client.gather(task))
+                except (Exception, asyncio.CancelledError) as error:
+                    future.set_exception(error)
+
+        self._ask(follow)
+        return future
+
     def _submit(self, task: _DaskTask[T]) -> "Future[list[WorkResult]]":
         self._check_scheduler()
         units = [unit for _, unit in task.batch]
@@ -178,9 +194,9 @@ class Dispatcher:
         content, versions = pickle.dumps(requests), required_versions()
         future: Future[list[WorkResult]]
         if task.case:
-            future = self._executor.submit(work_alone, content, versions, task.case, self._run)
+            future = self._launch(work_alone, content, versions, task.case, self._run)
         else:
-            future = self._executor.submit(work, content, versions, task.seconds, self._run)
+            future = self._launch(work, content, versions, task.seconds, self._run)
         return future
 
     def _arrange_tidying(self) -> None:
@@ -205,7 +221,7 @@ class Dispatcher:
             return None
         except McsimError:
             raise
-        except CancelledError:
+        except (CancelledError, asyncio.CancelledError):
             raise RunError("the scheduler is gone, or it cancelled the run's tasks") from None
         except Exception as error:
             self._check_scheduler()

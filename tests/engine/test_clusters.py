@@ -6,6 +6,7 @@ import dask.config
 import numpy as np
 import pytest
 import xarray as xr
+from distributed import Client, KilledWorker
 
 import mcsim
 from mcsim.engine import session
@@ -228,3 +229,19 @@ def test_processes_start_before_many_cells_are_allocated_and_run_no_extra_trial(
         study = mcsim.run(source, tmp_path / "store.zarr", quiet=True)["s"]
     assert events == ["start", "allocate", "allocate"]
     assert study.estimate.count() == len((tmp_path / "calls").read_text()) == 6
+
+
+def test_a_run_goes_on_if_fetching_a_finished_result_finds_its_workers_killed(tmp_path, monkeypatch):
+    gather, lost = Client._gather, []
+
+    async def lose_the_first(self, futures, *arguments, **options):
+        result = await gather(self, futures, *arguments, **options)
+        if not lost:
+            lost.append(result)
+            raise KilledWorker("work", None, 0)
+        return result
+
+    monkeypatch.setattr(Client, "_gather", lose_the_first)
+    study = {"task": "denoising", "n": 8, "signal": "sine", "family": "knn", "methods": ["erm"]}
+    results = mcsim.run({"trials": 20, "studies": {"s": study}}, tmp_path / "store.zarr", quiet=True)
+    assert lost and int(results["s"]["loss"].count()) == 20
